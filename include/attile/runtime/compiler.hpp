@@ -1,0 +1,67 @@
+// Everything that is particular to a compiler.
+#pragma once
+
+#define ATTILE_PRAGMA(text) _Pragma(#text)
+#define ATTILE_INLINE [[gnu::always_inline]] inline
+#define ATTILE_NOINLINE [[gnu::noinline]]
+#define ATTILE_FLATTEN [[gnu::flatten]]
+
+#define ATTILE_ALLOW_NARROWING_BEGIN \
+  ATTILE_PRAGMA(GCC diagnostic push) \
+  ATTILE_PRAGMA(GCC diagnostic ignored "-Wconversion") ATTILE_PRAGMA(GCC diagnostic ignored "-Wfloat-conversion")
+#define ATTILE_ALLOW_NARROWING_END ATTILE_PRAGMA(GCC diagnostic pop)
+
+// ATTILE_TARGET_BEGIN and _END compile the functions between them for an instruction set, whatever the file's flags.
+#if defined(__clang__)
+#define ATTILE_UNROLL ATTILE_PRAGMA(unroll)
+#define ATTILE_TARGET_BEGIN(features) \
+  ATTILE_PRAGMA(clang attribute push(__attribute__((target(features))), apply_to = function))
+#define ATTILE_TARGET_END ATTILE_PRAGMA(clang attribute pop)
+#else
+#define ATTILE_UNROLL ATTILE_PRAGMA(GCC unroll 32)
+#define ATTILE_TARGET_BEGIN(features) ATTILE_PRAGMA(GCC push_options) ATTILE_PRAGMA(GCC target(features))
+#define ATTILE_TARGET_END ATTILE_PRAGMA(GCC pop_options)
+#endif
+
+// ATTILE_AVX2 and ATTILE_AVX512 do the same for one function.
+#if defined(__x86_64__)
+#define ATTILE_X86 1
+#define ATTILE_AVX2_FEATURES "avx2,fma,f16c,bmi,bmi2"
+#if defined(ATTILE_EMULATE_AVX512)  // the tests define the AVX-512 intrinsics over AVX2
+#define ATTILE_AVX512_FEATURES ATTILE_AVX2_FEATURES
+#else
+// BF16 instructions come from intrinsics alone, and those run only where has_bf16_dot() holds.
+#define ATTILE_AVX512_FEATURES "avx2,fma,f16c,bmi,bmi2,avx512f,avx512dq,avx512bw,avx512vl,avx512bf16"
+#endif
+#define ATTILE_AVX2 [[gnu::target(ATTILE_AVX2_FEATURES)]]
+#define ATTILE_AVX512 [[gnu::target(ATTILE_AVX512_FEATURES)]]
+#else
+#define ATTILE_X86 0
+#define ATTILE_AVX2
+#define ATTILE_AVX512
+#endif
+
+// Target pragmas add to a file's own flags, so two files may compile one kernel differently, and the linker keeps
+// either copy. Kernels therefore live in an inline namespace named from the flags that matter.
+#if defined(ATTILE_COMPILED)
+#define ATTILE_BUILD compiled
+#else
+#if defined(ATTILE_EMULATE_AVX512)
+#define ATTILE_BUILD_ISA emulated
+#elif defined(__AVX512F__)
+#define ATTILE_BUILD_ISA avx512
+#elif defined(__AVX2__)
+#define ATTILE_BUILD_ISA avx2
+#elif defined(__AVX__)
+#define ATTILE_BUILD_ISA avx
+#else
+#define ATTILE_BUILD_ISA base
+#endif
+#define ATTILE_JOIN_EXPANDED(a, b) a##b
+#define ATTILE_JOIN(a, b) ATTILE_JOIN_EXPANDED(a, b)
+#if defined(__FAST_MATH__) || __FINITE_MATH_ONLY__
+#define ATTILE_BUILD ATTILE_JOIN(fast_math_, ATTILE_BUILD_ISA)
+#else
+#define ATTILE_BUILD ATTILE_JOIN(exact_math_, ATTILE_BUILD_ISA)
+#endif
+#endif
