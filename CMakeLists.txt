@@ -1,0 +1,37 @@
+cmake_minimum_required(VERSION 3.22)
+project(attile VERSION 0.1.0 DESCRIPTION "Attention, in tiles" LANGUAGES CXX)
+
+include(GNUInstallDirs)
+include(cmake/dependencies.cmake)
+
+# attile::attile is the library: headers alone.
+add_library(attile INTERFACE)
+add_library(attile::attile ALIAS attile)
+target_include_directories(attile INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                            $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_compile_features(attile INTERFACE cxx_std_20)
+target_link_libraries(attile INTERFACE Eigen3::Eigen Threads::Threads)
+
+# attile::compiled is the same library with its kernels built once, optimised whatever the build type.
+file(GLOB compiled_sources CONFIGURE_DEPENDS cmake/compiled/*.cpp)
+if(NOT compiled_sources)
+  file(CONFIGURE OUTPUT empty.cpp CONTENT "")
+  set(compiled_sources ${PROJECT_BINARY_DIR}/empty.cpp)
+endif()
+add_library(attile_compiled STATIC ${compiled_sources})
+add_library(attile::compiled ALIAS attile_compiled)
+set_target_properties(attile_compiled PROPERTIES EXPORT_NAME compiled POSITION_INDEPENDENT_CODE ON)
+target_compile_definitions(attile_compiled PUBLIC ATTILE_COMPILED)
+target_compile_options(attile_compiled PRIVATE -O2)
+target_link_libraries(attile_compiled PUBLIC attile)
+
+# A parent project gets those two targets and nothing else, unless it sets ATTILE_INSTALL.
+if(PROJECT_IS_TOP_LEVEL OR ATTILE_INSTALL)
+  include(cmake/install.cmake)
+else()
+  set_target_properties(attile_compiled PROPERTIES EXCLUDE_FROM_ALL ON)
+endif()
+
+if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/development.cmake)
+endif()

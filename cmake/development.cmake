@@ -1,0 +1,26 @@
+# attile's own tests, examples and benchmarks. A project that includes attile never reads this file.
+
+option(ATTILE_BUILD_TESTS "Build the tests (needs GoogleTest and nlohmann/json)" ON)
+option(ATTILE_BUILD_EXAMPLES "Build the examples" ON)
+option(ATTILE_BUILD_BENCHMARKS "Build the benchmarks (needs Google Benchmark)" OFF)
+option(ATTILE_WERROR "Treat warnings as errors" ON)
+set(ATTILE_PYTHON "" CACHE FILEPATH "A Python with the packages of tests/requirements.txt; turns on the tests that need it")
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set_target_properties(attile_compiled PROPERTIES CXX_EXTENSIONS OFF)
+
+set(warnings -Wall -Wextra -Wpedantic -Wconversion -Wshadow $<$<BOOL:${ATTILE_WERROR}>:-Werror>)
+target_compile_options(attile_compiled PRIVATE ${warnings})
+add_compile_options(${warnings})
+
+enable_testing()
+if(ATTILE_BUILD_TESTS)
+  add_subdirectory(tests)
+endif()
+if(ATTILE_BUILD_EXAMPLES)
+  add_subdirectory(examples)
+endif()
+if(ATTILE_BUILD_BENCHMARKS)
+  add_subdirectory(bench)
+endif()

@@ -1,0 +1,16 @@
+# Each .cpp file here is one program, example_<name>, which ctest runs. A folder brings its own CMakeLists.txt.
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+foreach(source IN LISTS sources)
+  cmake_path(GET source STEM name)
+  add_executable(example_${name} ${source})
+  set_target_properties(example_${name} PROPERTIES OUTPUT_NAME ${name})
+  target_link_libraries(example_${name} PRIVATE attile::compiled)
+  add_test(NAME examples.${name} COMMAND example_${name})
+endforeach()
+
+file(GLOB builds CONFIGURE_DEPENDS */CMakeLists.txt)
+foreach(build IN LISTS builds)
+  cmake_path(GET build PARENT_PATH folder)
+  add_subdirectory(${folder})
+endforeach()
