@@ -34,6 +34,10 @@ concept Viewable = requires(X&& x) {
   view_of(std::forward<X>(x));
 };
 
+/// A Viewable whose elements are not const.
+template <class X>
+concept Writable = Viewable<X> && !std::is_const_v<std::remove_pointer_t<decltype(view_of(std::declval<X>()).data())>>;
+
 /// Anything that a function can read during a call, temporaries and Eigen expressions too.
 template <class X>
 concept Array = Viewable<const X&> || detail::EigenDense<X>;

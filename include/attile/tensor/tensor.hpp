@@ -2,6 +2,7 @@
 #pragma once
 
 #include <new>
+#include <vector>
 
 #include "attile/tensor/view.hpp"
 
@@ -29,20 +30,28 @@ class Tensor {
   template <std::size_t Count>
   requires(Count == Rank) explicit Tensor(const Index (&shape)[Count]) : Tensor(std::to_array(shape)) {}
   /// The values in row-major order.
-  Tensor(const Shape<Rank>& shape, std::initializer_list<T> values) : Tensor(shape, uninitialized) {
-    if (static_cast<Index>(values.size()) != size()) {
-      detail::fail("Tensor", {"shape ", shape, " needs ", size(), " values, not ", values.size()});
-    }
-    std::copy(values.begin(), values.end(), data());
+  Tensor(const Shape<Rank>& shape, std::initializer_list<T> values) : Tensor(shape, uninitialized) { assign(values); }
+  template <class From>
+  Tensor(const Shape<Rank>& shape, const std::vector<From>& values) : Tensor(shape, uninitialized) {
+    assign(values);
   }
+  template <class From>
+  explicit Tensor(const std::vector<From>& values) requires(Rank == 1) : Tensor({std::ssize(values)}, values) {}
   /// A copy of a view, converted to T.
   template <class From>
   explicit Tensor(const View<From, Rank>& source) : Tensor(source.shape(), uninitialized) {
-    T* next = data();
-    if (source.is_contiguous()) {
-      std::transform(source.data(), source.data() + size(), next, [](From value) { return element_cast<T>(value); });
+    detail::copy_elements(all_, source);
+  }
+  /// A copy of an Eigen matrix, expression or tensor, converted to T. For rank 1 it is a row or a column.
+  template <class X>
+  requires(detail::EigenDense<X> && (Rank == 2 || (Rank == 1 && X::IsVectorAtCompileTime != 0))) ||
+      detail::EigenTensor<X> explicit Tensor(const X& eigen) {
+    if constexpr (!detail::EigenStored<X> && !detail::EigenTensor<X>) {
+      *this = Tensor(typename X::PlainObject(eigen));
+    } else if constexpr (detail::EigenStored<X> && Rank == 1) {
+      *this = Tensor(View<const typename X::Scalar, 2>(eigen).reshape({eigen.size()}));
     } else {
-      detail::for_each_index(shape(), [&](const Shape<Rank>& index) { *next++ = element_cast<T>(source(index)); });
+      *this = Tensor(View<const std::remove_pointer_t<decltype(eigen.data())>, Rank>(eigen));
     }
   }
 
@@ -101,6 +110,9 @@ class Tensor {
   ATTILE_AS_VIEW(auto transpose(), transpose());
   ATTILE_AS_VIEW(template <std::size_t To> auto reshape(const Index (&sizes)[To]), reshape(sizes));
   ATTILE_AS_VIEW(template <std::size_t To> auto broadcast(const Index (&sizes)[To]), broadcast(sizes));
+  ATTILE_AS_VIEW(template <std::size_t To> auto reshape(const Shape<To>& sizes), reshape(sizes));
+  ATTILE_AS_VIEW(template <std::size_t To> auto broadcast(const Shape<To>& sizes), broadcast(sizes));
+  ATTILE_AS_VIEW(template <std::size_t To> auto with_rank(), template with_rank<To>());
   ATTILE_AS_VIEW(auto matrix(), matrix());
   ATTILE_AS_VIEW(auto array(), array());
 #undef ATTILE_AS_VIEW
@@ -114,19 +126,35 @@ class Tensor {
     return count ? static_cast<T*>(::operator new(count * sizeof(T), alignment)) : nullptr;
   }
 
+  template <class Values>
+  void assign(const Values& values) {
+    if (std::ssize(values) != size()) {
+      detail::fail("Tensor", {"shape ", shape(), " needs ", size(), " values, not ", values.size()});
+    }
+    std::transform(values.begin(), values.end(), data(), element_cast<T, typename Values::value_type>);
+  }
+
   View<T, Rank> all_;
 };
 
 template <class T, std::size_t Rank>
+Tensor<T, Rank> zeros(const Shape<Rank>& shape) {
+  return Tensor<T, Rank>(shape);
+}
+template <class T, std::size_t Rank>
 Tensor<T, Rank> zeros(const Index (&shape)[Rank]) {
-  return Tensor<T, Rank>(std::to_array(shape));
+  return zeros<T>(std::to_array(shape));
 }
 
 template <class T, std::size_t Rank>
-Tensor<T, Rank> full(const Index (&shape)[Rank], std::type_identity_t<T> value) {
-  Tensor<T, Rank> tensor(std::to_array(shape), uninitialized);
+Tensor<T, Rank> full(const Shape<Rank>& shape, std::type_identity_t<T> value) {
+  Tensor<T, Rank> tensor(shape, uninitialized);
   tensor.fill(value);
   return tensor;
+}
+template <class T, std::size_t Rank>
+Tensor<T, Rank> full(const Index (&shape)[Rank], std::type_identity_t<T> value) {
+  return full<T>(std::to_array(shape), value);
 }
 
 }  // namespace attile

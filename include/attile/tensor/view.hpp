@@ -5,6 +5,7 @@
 
 #include "attile/tensor/eigen.hpp"
 #include "attile/tensor/shape.hpp"
+#include "attile/tensor/strided_copy.hpp"
 
 namespace attile {
 
@@ -140,7 +141,10 @@ class View {
   /// The same elements in another shape. It never copies: strides that do not allow it are an error.
   template <std::size_t To>
   View<T, To> reshape(const Index (&sizes)[To]) const {
-    const Shape<To> target = std::to_array(sizes);
+    return reshape(std::to_array(sizes));
+  }
+  template <std::size_t To>
+  View<T, To> reshape(const Shape<To>& target) const {
     if (detail::checked_size("View::reshape", target) != size()) {
       detail::fail("View::reshape", {"shape ", shape_, " and shape ", target, " differ in their number of elements"});
     }
@@ -155,8 +159,10 @@ class View {
   /// Repeats axes of size 1, and adds leading axes, as NumPy does. Elements then alias, so the result is read-only.
   template <std::size_t To>
   requires(To >= Rank) View<const T, To> broadcast(const Index (&sizes)[To])
+  const { return broadcast(std::to_array(sizes)); }
+  template <std::size_t To>
+  requires(To >= Rank) View<const T, To> broadcast(const Shape<To>& target)
   const {
-    const Shape<To> target = std::to_array(sizes);
     Shape<To> strides{};
     for (std::size_t axis = 0; axis < Rank; ++axis) {
       if (shape_[axis] == 1) continue;
@@ -180,6 +186,10 @@ class View {
       lifted.strides_[To - Rank + axis] = strides_[axis];
     }
     return lifted;
+  }
+
+  void fill(Scalar value) const requires(!std::is_const_v<T>) {
+    detail::copy_elements(*this, View<const T, 0>(&value, {}).broadcast(shape_));
   }
 
   /// A contiguous copy with another element type.
