@@ -1,9 +1,12 @@
 // Everything that is particular to a compiler.
 #pragma once
 
+#include <cfenv>
+
 #define ATTILE_PRAGMA(text) _Pragma(#text)
 #define ATTILE_INLINE [[gnu::always_inline]] inline
 #define ATTILE_NOINLINE [[gnu::noinline]]
+#define ATTILE_COLD [[gnu::cold]]
 #define ATTILE_FLATTEN [[gnu::flatten]]
 
 #define ATTILE_ALLOW_NARROWING_BEGIN \
@@ -65,3 +68,62 @@
 #define ATTILE_BUILD ATTILE_JOIN(exact_math_, ATTILE_BUILD_ISA)
 #endif
 #endif
+
+// With attile::compiled, users' files only declare the kernels; that library's own files define ATTILE_COMPILING.
+#if !defined(ATTILE_COMPILED) || defined(ATTILE_COMPILING)
+#define ATTILE_DEFINE_KERNELS 1
+#else
+#define ATTILE_DEFINE_KERNELS 0
+#endif
+
+namespace attile::detail {
+
+/// One turn of a spin loop.
+ATTILE_INLINE void relax_cpu() {
+#if ATTILE_X86
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+/// Starts loading a cache line. Any address is safe.
+ATTILE_INLINE void prefetch(const void* address) { __builtin_prefetch(address, 0, 2); }
+
+/// While it lives, this thread rounds to nearest, traps nothing and takes subnormals as zero: results then don't
+/// depend on the thread that ran a task, nor speed on the values. It restores the caller's modes and flags.
+class FloatModeScope {
+ public:
+  FloatModeScope(const FloatModeScope&) = delete;
+  FloatModeScope& operator=(const FloatModeScope&) = delete;
+#if ATTILE_X86
+  FloatModeScope() {
+    const unsigned ours = 0x9FC0;  // flush to zero, all exceptions masked, denormals are zero
+    asm volatile("stmxcsr %0\n\tldmxcsr %1" : "+m"(saved_) : "m"(ours) : "memory");
+  }
+  ~FloatModeScope() { asm volatile("ldmxcsr %0" : : "m"(saved_) : "memory"); }
+
+ private:
+  unsigned saved_ = 0;
+#elif defined(__aarch64__)
+  FloatModeScope() {
+    const unsigned long ours = 1UL << 24;  // flush to zero
+    asm volatile("mrs %0, fpcr\n\tmrs %1, fpsr\n\tmsr fpcr, %2" : "=&r"(modes_), "=&r"(flags_) : "r"(ours) : "memory");
+  }
+  ~FloatModeScope() { asm volatile("msr fpcr, %0\n\tmsr fpsr, %1" : : "r"(modes_), "r"(flags_) : "memory"); }
+
+ private:
+  unsigned long modes_ = 0, flags_ = 0;
+#else
+  FloatModeScope() {
+    std::feholdexcept(&saved_);
+    std::fesetround(FE_TONEAREST);
+  }
+  ~FloatModeScope() { std::fesetenv(&saved_); }
+
+ private:
+  std::fenv_t saved_{};
+#endif
+};
+
+}  // namespace attile::detail

@@ -1,0 +1,50 @@
+// Strided elements one at a time, for the layouts that vectors cannot reach. One copy serves every instruction set.
+#pragma once
+
+#include <array>
+#include <cstddef>
+
+#include "attile/runtime/compiler.hpp"
+#include "attile/tensor/element.hpp"
+
+namespace attile::detail {
+
+template <class T, std::size_t Count>
+constexpr std::array<T, Count> filled(T value) {
+  std::array<T, Count> array{};
+  array.fill(value);
+  return array;
+}
+
+template <class T, class Real>
+void read_elements_as(const std::byte* from, Index step, Index count, Real* to) {
+  for (Index i = 0; i < count; ++i) to[i] = element_cast<Real>(*reinterpret_cast<const T*>(from + i * step));
+}
+
+template <class Real>
+ATTILE_NOINLINE void read_elements(const std::byte* from, ElementType type, Index step, Index count, Real* to) {
+  switch (type) {
+    case ElementType::float32: return read_elements_as<float>(from, step, count, to);
+    case ElementType::float64: return read_elements_as<double>(from, step, count, to);
+    case ElementType::bfloat16: return read_elements_as<bf16>(from, step, count, to);
+    case ElementType::float16: return read_elements_as<f16>(from, step, count, to);
+  }
+}
+
+template <class T, class Real>
+void write_elements_as(const Real* from, Real factor, Index count, std::byte* to, Index step) {
+  for (Index i = 0; i < count; ++i) *reinterpret_cast<T*>(to + i * step) = element_cast<T>(from[i] * factor);
+}
+
+template <class Real>
+ATTILE_NOINLINE void write_elements(const Real* from, Real factor, Index count, std::byte* to, ElementType type,
+                                    Index step) {
+  switch (type) {
+    case ElementType::float32: return write_elements_as<float>(from, factor, count, to, step);
+    case ElementType::float64: return write_elements_as<double>(from, factor, count, to, step);
+    case ElementType::bfloat16: return write_elements_as<bf16>(from, factor, count, to, step);
+    case ElementType::float16: return write_elements_as<f16>(from, factor, count, to, step);
+  }
+}
+
+}  // namespace attile::detail

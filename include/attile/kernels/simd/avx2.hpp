@@ -1,0 +1,79 @@
+// 256-bit vectors with FMA. portable.hpp says what each operation means.
+#pragma once
+
+#include "attile/kernels/simd/types.hpp"
+
+#if ATTILE_X86
+#include <immintrin.h>
+
+ATTILE_TARGET_BEGIN(ATTILE_AVX2_FEATURES)
+namespace attile::kernels::inline ATTILE_BUILD::avx2 {
+
+inline constexpr Isa isa = Isa::avx2;
+inline constexpr bool has_pair_dot = false;
+
+using Floats = Vector<float, 32>;
+using Doubles = Vector<double, 32>;
+
+ATTILE_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
+ATTILE_INLINE Doubles multiply_add(Doubles a, Doubles b, Doubles c) { return _mm256_fmadd_pd(a, b, c); }
+ATTILE_INLINE Floats max(Floats a, Floats b) { return _mm256_max_ps(a, b); }
+ATTILE_INLINE Doubles max(Doubles a, Doubles b) { return _mm256_max_pd(a, b); }
+ATTILE_INLINE Floats min(Floats a, Floats b) { return _mm256_min_ps(a, b); }
+ATTILE_INLINE Doubles min(Doubles a, Doubles b) { return _mm256_min_pd(a, b); }
+
+// Raised to the exponent of zero. The two users of each share it once inlined.
+ATTILE_INLINE Floats in_range(Floats x) { return max(Floats{} - 127, x); }
+ATTILE_INLINE Doubles in_range(Doubles x) { return max(Doubles{} - 1023, x); }
+
+ATTILE_INLINE Floats fraction(Floats x) { return in_range(x) - Floats(_mm256_floor_ps(in_range(x))); }
+ATTILE_INLINE Doubles fraction(Doubles x) { return in_range(x) - Doubles(_mm256_floor_pd(in_range(x))); }
+
+ATTILE_INLINE Floats times_exp2_floor(Floats factor, Floats x) {
+  const __m256i exponent = _mm256_cvttps_epi32(_mm256_floor_ps(in_range(x)));
+  return factor * Floats((Vector<std::uint32_t, 32>(exponent) + 127) << 23);
+}
+ATTILE_INLINE Doubles times_exp2_floor(Doubles factor, Doubles x) {
+  const __m256i exponent = _mm256_cvtepi32_epi64(_mm256_cvttpd_epi32(_mm256_floor_pd(in_range(x))));
+  return factor * Doubles((Vector<std::uint64_t, 32>(exponent) + 1023) << 52);
+}
+
+ATTILE_INLINE std::uint64_t unequal_lanes(Vector<std::int32_t, 32> a, Vector<std::int32_t, 32> b) {
+  return static_cast<unsigned>(_mm256_movemask_ps(__m256(a == b))) ^ 0xFFU;
+}
+ATTILE_INLINE std::uint64_t unequal_lanes(Vector<std::int64_t, 32> a, Vector<std::int64_t, 32> b) {
+  return static_cast<unsigned>(_mm256_movemask_pd(__m256d(a == b))) ^ 0xFU;
+}
+ATTILE_INLINE std::uint64_t true_bytes(const void* from) {
+  const __m256i zeros = _mm256_cmpeq_epi8(_mm256_loadu_si256(static_cast<const __m256i*>(from)), __m256i{});
+  return ~static_cast<unsigned>(_mm256_movemask_epi8(zeros));
+}
+
+ATTILE_INLINE __m256i first_words(Index count) {
+  return __m256i(Vector<std::int32_t, 32>{0, 1, 2, 3, 4, 5, 6, 7} < static_cast<std::int32_t>(count));
+}
+ATTILE_INLINE Floats load_bytes(const void* from, Index bytes) {
+  if (bytes % 4 == 0) return _mm256_maskload_ps(static_cast<const float*>(from), first_words(bytes / 4));
+  Floats vector{};
+  std::memcpy(&vector, from, static_cast<std::size_t>(bytes));
+  return vector;
+}
+ATTILE_INLINE void store_bytes(void* to, Floats vector, Index bytes) {
+  std::memcpy(to, &vector, static_cast<std::size_t>(bytes));  // a masked store is slower on Zen
+}
+
+ATTILE_INLINE __m128i load_128(const void* from) { return _mm_loadu_si128(static_cast<const __m128i*>(from)); }
+ATTILE_INLINE Floats widen(const std::int8_t* from) {
+  return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(from))));
+}
+ATTILE_INLINE Floats widen(const bf16* from) {
+  return Floats(_mm256_slli_epi32(_mm256_cvtepu16_epi32(load_128(from)), 16));
+}
+ATTILE_INLINE Floats widen(const f16* from) { return _mm256_cvtph_ps(load_128(from)); }
+ATTILE_INLINE void narrow(f16* to, Floats vector) {
+  _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm256_cvtps_ph(vector, _MM_FROUND_TO_NEAREST_INT));
+}
+
+}  // namespace attile::kernels::inline ATTILE_BUILD::avx2
+ATTILE_TARGET_END
+#endif

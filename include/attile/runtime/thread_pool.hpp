@@ -1,0 +1,152 @@
+// The default executor.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <thread>
+
+#if defined(__unix__) || defined(__APPLE__)
+#include <pthread.h>
+#endif
+
+#include "attile/runtime/compiler.hpp"
+#include "attile/runtime/executor.hpp"
+
+namespace attile::detail {
+
+/// Workers have a mailbox each and no queue. A caller borrows the idle ones, works beside them, and takes back any
+/// offer that was not picked up. So it never waits for a sleeping thread, and calls may be nested or concurrent.
+class ThreadPool {
+ public:
+  static ThreadPool& instance() {
+    static constinit ThreadPool pool;  // never destroyed, so a call after shutdown still runs, alone
+    static const Lifetime lifetime(pool);
+    return pool;
+  }
+
+  /// Starts workers until `threads` can work together. If the system refuses, calls make do with fewer.
+  void reserve(int threads) {
+    if (workers_.load(std::memory_order_relaxed) < threads - 1) grow(threads - 1);
+  }
+
+  void parallel_for(int count, TaskRef task) {
+    Job job{task, count, {1}};
+    Worker* borrowed = nullptr;
+    int wanted = count - 1;
+    for (Worker* worker = first_.load(std::memory_order_acquire); worker && wanted > 0; worker = worker->next) {
+      if (!worker->change(idle, reserved)) continue;
+      worker->job = &job;
+      worker->next_borrowed = borrowed;
+      borrowed = worker;
+      worker->post(offered);
+      --wanted;
+    }
+    task(0);
+    job.run();
+    while (Worker* worker = borrowed) {
+      borrowed = worker->next_borrowed;
+      if (worker->change(offered, idle)) continue;
+      for (int turn = 0; worker->state.load(std::memory_order_acquire) != done; ++turn) {
+        turn < turns_before_yield ? relax_cpu() : std::this_thread::yield();
+      }
+      worker->state.store(idle, std::memory_order_release);
+    }
+  }
+
+ private:
+  // Waking a thread takes tens of microseconds, so a worker stays up across the gap between a model's calls.
+  static constexpr std::chrono::microseconds spin_time{200};
+  static constexpr int turns_before_yield = 2000;
+  enum State : int { idle, reserved, offered, running, done, stopping };  // NOLINT(performance-enum-size): a futex
+
+  struct Job {
+    TaskRef task;
+    int count;
+    std::atomic<int> next;
+
+    void run() {
+      for (int index = 0; (index = next.fetch_add(1, std::memory_order_relaxed)) < count;) task(index);
+    }
+  };
+
+  struct alignas(64) Worker {
+    std::atomic<int> state{idle};
+    Job* job = nullptr;
+    Worker* next_borrowed = nullptr;
+    Worker* next = nullptr;
+    std::thread thread;
+
+    bool change(int from, int to) { return state.compare_exchange_strong(from, to, std::memory_order_acq_rel); }
+    void post(State news) {
+      state.store(news);
+      state.notify_one();
+    }
+    void serve() {
+      for (auto awake_until = std::chrono::steady_clock::now() + spin_time;;) {
+        const int seen = state.load(std::memory_order_acquire);
+        if (seen == stopping) return;
+        if (seen == offered && change(offered, running)) {
+          job->run();
+          state.store(done, std::memory_order_release);
+        } else if (std::chrono::steady_clock::now() < awake_until) {
+          relax_cpu();
+          continue;
+        } else if (seen != offered) {
+          state.wait(seen);
+        }
+        awake_until = std::chrono::steady_clock::now() + spin_time;
+      }
+    }
+  };
+
+  struct Lifetime {
+    explicit Lifetime(ThreadPool& served) : pool(served) {
+#if defined(__unix__) || defined(__APPLE__)
+      // A child of fork has none of the threads: it abandons their records and starts its own.
+      pthread_atfork(nullptr, nullptr, [] {
+        ThreadPool& child = instance();
+        child.abandoned_ = child.first_.exchange(nullptr);
+        child.workers_ = 0;
+        child.growing_ = false;
+      });
+#endif
+    }
+    ~Lifetime() { pool.stop(); }
+    ThreadPool& pool;
+  };
+
+  ATTILE_COLD void grow(int workers) {
+    if (growing_.exchange(true)) return;
+    for (; workers_ < workers; ++workers_) {
+      Worker* worker = nullptr;
+      try {
+        worker = new Worker;
+        worker->thread = std::thread([worker] { worker->serve(); });
+      } catch (const std::exception&) {
+        delete worker;
+        workers_ = workers;  // don't ask again on every call
+        break;
+      }
+      worker->next = first_;
+      first_ = worker;
+    }
+    growing_ = false;
+  }
+
+  /// Joins the idle workers, which lets a shared library be unloaded. Records stay, as a caller may be reading them.
+  ATTILE_COLD void stop() {
+    growing_ = true;
+    for (Worker* worker = first_; worker; worker = worker->next) {
+      if (!worker->change(idle, reserved)) continue;
+      worker->post(stopping);
+      worker->thread.join();
+    }
+  }
+
+  std::atomic<Worker*> first_{nullptr};
+  std::atomic<int> workers_{0};
+  std::atomic<bool> growing_{false};
+  Worker* abandoned_ = nullptr;  // kept so that leak checkers see no leak
+};
+
+}  // namespace attile::detail
