@@ -16,6 +16,19 @@ constexpr std::array<T, Count> filled(T value) {
   return array;
 }
 
+/// Masks over a 64-bit word full of elements.
+struct FloatFields {
+  std::uint64_t exponents, lowest_exponent_bits, signs;
+};
+constexpr FloatFields float_fields(ElementType type) {
+  switch (type) {
+    case ElementType::float32: return {0x7F80'0000'7F80'0000, 0x0080'0000'0080'0000, 0x8000'0000'8000'0000};
+    case ElementType::float64: return {0x7FF0'0000'0000'0000, 0x0010'0000'0000'0000, 0x8000'0000'0000'0000};
+    case ElementType::bfloat16: return {0x7F80'7F80'7F80'7F80, 0x0080'0080'0080'0080, 0x8000'8000'8000'8000};
+    default: return {0x7C00'7C00'7C00'7C00, 0x0400'0400'0400'0400, 0x8000'8000'8000'8000};
+  }
+}
+
 template <class T, class Real>
 void read_elements_as(const std::byte* from, Index step, Index count, Real* to) {
   for (Index i = 0; i < count; ++i) to[i] = element_cast<Real>(*reinterpret_cast<const T*>(from + i * step));

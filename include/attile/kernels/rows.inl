@@ -5,10 +5,11 @@ constexpr Index padded(Index count) {
   return (count + lanes<Real> - 1) & -lanes<Real>;
 }
 
-/// Transposes one vector's worth of rows: to[column * to_step + i] = rows[i][column], or += with `add`.
-/// It only moves bits unless it adds. `to` must have room for `columns` rounded up to whole vectors.
+/// Transposes one vector's worth of rows: to[column * to_step + i] = rows[i][column], which only moves bits;
+/// or, given `keep`, to = to * *keep + that. `to` must have room for `columns` rounded up to whole vectors.
 template <class Real>
-ATTILE_NOINLINE void rows_to_lanes(const std::byte* const* rows, Index columns, Real* to, Index to_step, bool add) {
+ATTILE_NOINLINE void rows_to_lanes(const std::byte* const* rows, Index columns, Real* to, Index to_step,
+                                   const Real* keep = nullptr) {
   for (Index first = 0; first < columns; first += lanes<Real>) {
     Vec<Real> square[lanes<Real>];
     if (first + lanes<Real> <= columns) {
@@ -23,8 +24,13 @@ ATTILE_NOINLINE void rows_to_lanes(const std::byte* const* rows, Index columns, 
     }
     transpose<Real>(square);
     Real* line = to + first * to_step;
+    if (keep) {
+      ATTILE_UNROLL
+      for (Index i = 0; i < lanes<Real>; ++i)
+        square[i] = multiply_add(load(line + i * to_step), splat(*keep), square[i]);
+    }
     ATTILE_UNROLL
-    for (Index i = 0; i < lanes<Real>; ++i, line += to_step) store(line, add ? load(line) + square[i] : square[i]);
+    for (Index i = 0; i < lanes<Real>; ++i, line += to_step) store(line, square[i]);
   }
 }
 
@@ -36,7 +42,7 @@ ATTILE_NOINLINE void transpose_rows(const Real* from, Index from_step, Index cou
   for (Index i = 0; i < lanes<Real>; ++i) {
     rows[i] = reinterpret_cast<const std::byte*>(from + std::min(i, count - 1) * from_step);
   }
-  rows_to_lanes(rows, columns, to, to_step, false);
+  rows_to_lanes(rows, columns, to, to_step);
 }
 
 /// The inverse: to[i * to_step + column] = from[column * from_step + i], for i below `count`, which is rounded up to
@@ -79,6 +85,14 @@ ATTILE_INLINE void write_dense_rows(const Real* from, Index from_step, const Rea
     for (; i + lanes<Real> <= columns; i += lanes<Real>) store(target + i, load(from + i) * factor);
     if (i < columns) store(target + i, load(from + i) * factor, columns - i);
   }
+}
+
+/// Copies a row as it is, and pads it with zeros to whole vectors.
+ATTILE_INLINE void copy_padded(const std::byte* from, Index bytes, std::byte* to) {
+  Index i = 0;
+  for (; i + tile.vector_bytes <= bytes; i += tile.vector_bytes)
+    store(reinterpret_cast<float*>(to + i), load_as<Floats>(from + i));
+  if (i < bytes) store(reinterpret_cast<float*>(to + i), load_bytes(from + i, bytes - i));
 }
 
 /// How many of the first rows lie side by side in memory, as in a column-major matrix.

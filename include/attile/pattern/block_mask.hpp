@@ -18,7 +18,7 @@ class BlockMask {
   /// shape = [batch, heads, queries, keys].
   template <std::predicate<int, int, int, int> Rule>
   static BlockMask from_rule(const Shape<4>& shape, const Rule& rule) {
-    return build("BlockMask::from_rule", shape, 1, [&](Index batch, Index head, Index query, detail::KeyRange keys) {
+    return build("BlockMask::from_rule", shape, 1, [&](Index batch, Index head, Index query, detail::Range keys) {
       detail::KeySet visible = 0;
       for (Index key = keys.begin; key < keys.end; ++key) {
         const bool seen = rule(int(batch), int(head), int(query), int(key));
@@ -42,7 +42,7 @@ class BlockMask {
       detail::fail("BlockMask::from_blocks", {"blocks ", grid.shape(), " of size ", block_size, " do not tile ",
                                               queries, " queries and ", keys, " keys"});
     }
-    const auto expand = [&](Index batch, Index head, Index query, detail::KeyRange range) {
+    const auto expand = [&](Index batch, Index head, Index query, detail::Range range) {
       detail::KeySet visible = 0;
       for (Index block = range.begin / block_size; block * block_size < range.end; ++block) {
         if (!grid(batch, head, query / block_size, block)) continue;
@@ -63,15 +63,23 @@ class BlockMask {
   /// The keys of one key block that a query sees.
   detail::KeySet visible(Index batch, Index head, Index query, Index key_block) const {
     const Band& band = band_of(batch, head, query);
-    const Index column = key_block - band.first_block;
-    if (column < 0 || column >= band.blocks) return 0;
-    return storage_->sets.data()[storage_->cells.data()[band.first_cell + column] + query % band_queries];
+    if (key_block < band.first_block || key_block >= band.first_block + band.blocks) return 0;
+    return storage_->sets.data()[cell_of(band, key_block) + query % band_queries];
   }
 
-  /// A range outside which a query sees nothing.
-  detail::KeyRange bounds(Index batch, Index head, Index query) const {
-    const Band& band = band_of(batch, head, query);
-    return {band.first_block * detail::block_keys, (band.first_block + band.blocks) * detail::block_keys};
+  /// A range of keys outside which these heads and queries see nothing, within the given key blocks.
+  detail::Range bounds(Index batch, detail::Range heads, detail::Range queries, detail::Range key_blocks) const {
+    detail::Range found{key_blocks.end, key_blocks.begin};
+    for (Index head = heads.begin; head < (shape_[1] > 1 ? heads.end : heads.begin + 1); ++head) {
+      for (Index query = queries.begin & -band_queries; query < queries.end; query += band_queries) {
+        const Band& band = band_of(batch, head, query);
+        const detail::Range blocks = key_blocks.within({band.first_block, band.first_block + band.blocks});
+        if (blocks.empty()) continue;
+        if (blocks.size() == 1 && cell_of(band, blocks.begin) == hidden_cell) continue;
+        found = {std::min(found.begin, blocks.begin), std::max(found.end, blocks.end)};
+      }
+    }
+    return {found.begin * detail::block_keys, found.end * detail::block_keys};
   }
 
  private:
@@ -103,6 +111,10 @@ class BlockMask {
     return storage_->bands.data()[plane * detail::ceil_div(shape_[2], band_queries) + query / band_queries];
   }
 
+  Index cell_of(const Band& band, Index key_block) const {
+    return storage_->cells.data()[band.first_cell + key_block - band.first_block];
+  }
+
   /// keys_of(batch, head, query, range) gives a KeySet, the same for each run of `alike` queries.
   template <class KeysOf>
   static BlockMask build(const char* function, const Shape<4>& shape, Index alike, const KeysOf& keys_of) {
@@ -117,7 +129,7 @@ class BlockMask {
     detail::for_each_index(bands, [&](const Shape<3>& at) {
       Band band{0, 0, Index(storage->cells.size())};
       for (Index block = 0; block * detail::block_keys < shape[3]; ++block) {
-        const detail::KeyRange keys{block * detail::block_keys, std::min(shape[3], (block + 1) * detail::block_keys)};
+        const detail::Range keys{block * detail::block_keys, std::min(shape[3], (block + 1) * detail::block_keys)};
         std::array<detail::KeySet, band_queries> cell{};
         for (Index row = 0, query = at[2] * band_queries; row < band_queries && query < shape[2];) {
           const Index run = std::min(alike - query % alike, band_queries - row);

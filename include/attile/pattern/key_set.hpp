@@ -12,13 +12,14 @@ inline constexpr Index block_keys = 64;
 /// Bit i stands for key i of a block.
 using KeySet = std::uint64_t;
 
-struct KeyRange {
+/// Indices from `begin` up to `end`.
+struct Range {
   Index begin = 0;
   Index end = 0;
 
   Index size() const { return end - begin; }
   bool empty() const { return end <= begin; }
-  KeyRange within(KeyRange limits) const { return {std::max(begin, limits.begin), std::min(end, limits.end)}; }
+  Range within(Range limits) const { return {std::max(begin, limits.begin), std::min(end, limits.end)}; }
 };
 
 /// The first `count` keys of a block; count may be any number.
@@ -27,11 +28,11 @@ inline KeySet first_keys(Index count) {
 }
 
 /// The part of `range` in the block that starts at key `first`.
-inline KeySet key_set(KeyRange range, Index first) {
+inline KeySet key_set(Range range, Index first) {
   return first_keys(range.end - first) & ~first_keys(range.begin - first);
 }
 
 /// The shortest range that holds a set, counted from the start of its block. It is empty if the set is.
-inline KeyRange span_of(KeySet keys) { return {std::countr_zero(keys), block_keys - std::countl_zero(keys)}; }
+inline Range span_of(KeySet keys) { return {std::countr_zero(keys), block_keys - std::countl_zero(keys)}; }
 
 }  // namespace attile::detail

@@ -10,7 +10,6 @@ ATTILE_TARGET_BEGIN(ATTILE_AVX2_FEATURES)
 namespace attile::kernels::inline ATTILE_BUILD::avx2 {
 
 inline constexpr Isa isa = Isa::avx2;
-inline constexpr bool has_pair_dot = false;
 
 using Floats = Vector<float, 32>;
 using Doubles = Vector<double, 32>;

@@ -10,7 +10,6 @@ ATTILE_TARGET_BEGIN(ATTILE_AVX512_FEATURES)
 namespace attile::kernels::inline ATTILE_BUILD::avx512 {
 
 inline constexpr Isa isa = Isa::avx512;
-inline constexpr bool has_pair_dot = true;
 
 using Floats = Vector<float, 64>;
 using Doubles = Vector<double, 64>;

@@ -6,7 +6,6 @@
 namespace attile::kernels::inline ATTILE_BUILD::portable {
 
 inline constexpr Isa isa = Isa::portable;
-inline constexpr bool has_pair_dot = false;
 
 using Floats = Vector<float, 16>;
 using Doubles = Vector<double, 16>;

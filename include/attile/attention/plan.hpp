@@ -1,0 +1,179 @@
+// How a call is cut into tasks. Each sequence is planned from its own lengths alone, and whatever changes the order
+// of a sum (panels, blocks, splits) is fixed by them: so its bits depend on neither the threads nor its neighbours.
+#pragma once
+
+#include "attile/kernels/attention/workspace.hpp"
+
+namespace attile::detail {
+
+/// A sequence with fewer tasks than this has its keys split, so that one K/V head can still fill every core.
+inline constexpr Index enough_tasks = 32;
+/// The rows of partial states that one sequence can need, with each split's in whole vectors.
+inline constexpr Index max_partial_rows = enough_tasks * (kernels::max_panel_rows + kernels::max_lanes);
+
+struct SequencePlan : kernels::Sequence {
+  Range key_blocks;  ///< the blocks that the splits share out
+  Index splits = 1;
+  double work = 0;  ///< in multiply-adds
+
+  // Set when the sequence joins a round of tasks.
+  Index row_tasks = 0;  ///< for each K/V head and split
+  Index first_task = 0, first_partial_row = 0;
+
+  Index partial_step() const { return kernels::padded_dim(layout.rows()); }
+
+  /// Row tasks count down from the last rows, since under a causal mask those take longest.
+  Range panels_of(Index row_task) const {
+    if (row_tasks == 1) return {0, layout.panels()};
+    return {layout.panels() * (row_tasks - 1 - row_task) / row_tasks,
+            layout.panels() * (row_tasks - row_task) / row_tasks};
+  }
+
+  Range keys_of(Index split) const {
+    if (splits == 1) return {0, pattern.keys().end};
+    const Index first = split == 0 ? 0 : key_blocks.begin + key_blocks.size() * split / splits;
+    const Index last = key_blocks.begin + key_blocks.size() * (split + 1) / splits;
+    return {first * block_keys, last * block_keys};
+  }
+};
+
+/// Plans the sequences of a call in order.
+class Planner {
+ public:
+  Planner(const kernels::Job& job, const Extents& extents, Isa isa, Index real_bytes)
+      : job_(job),
+        extents_(extents),
+        lanes_(kernels::tile_shape(isa).vector_bytes / real_bytes),
+        panel_vectors_(kernels::tile_shape(isa).vectors) {}
+
+  Index panel_rows() const { return lanes_ * panel_vectors_; }
+  bool done() const { return next_ == extents_.sequences; }
+  /// With packed sequences, the first token after those planned.
+  Index next_query() const { return next_query_; }
+
+  ATTILE_NOINLINE SequencePlan next() {
+    SequencePlan plan;
+    const Index index = next_++;
+    plan.pattern = Pattern(*job_.options, extents_, index);
+    const Range queries{0, plan.pattern.queries()};
+    plan.layout = kernels::RowLayout(queries.end * job_.group, lanes_, panel_vectors_);
+    plan.queries = plan.keys = {index, 0};
+    if (job_.options->packed) {
+      plan.queries = {0, std::exchange(next_query_, next_query_ + queries.end)};
+      if (!job_.k.table) plan.keys = {0, std::exchange(next_key_, next_key_ + plan.pattern.keys().end)};
+    }
+    plan.out = plan.queries;
+    if (queries.empty()) return plan;
+
+    // A few rows wait for memory about as long as this many compute.
+    constexpr Index memory_bound_rows = 12;
+    const Index kv_heads = job_.k.rows.shape[1];
+    const double work_for_a_key =
+        double(std::max(plan.layout.rows(), memory_bound_rows)) * double(job_.k.dim() + job_.v.dim());
+    const Range middle{queries.end / 2, queries.end / 2 + 1};
+    const Index typical_keys = std::max<Index>(plan.pattern.sliding_run(middle).size(), 0) +
+                               std::max<Index>(plan.pattern.kept_run(middle).size(), 0);
+    const double work = work_for_a_key * double(typical_keys + kernels::max_lanes);
+    plan.work = work * double(kv_heads);
+
+    // A split pays for a cold start and a merge, so each must be long enough to hide them.
+    constexpr Index min_split_keys = 512;
+    constexpr double min_split_work = 2e6;
+    const Range keys = plan.pattern.sliding_run(queries);
+    const Index tasks = kv_heads * std::max<Index>(plan.layout.panels(), 1);
+    if (keys.size() >= 2 * min_split_keys && tasks < enough_tasks && job_.v.rows &&
+        2 * typical_keys > keys.size() + block_keys) {
+      const Index most = std::min(enough_tasks / tasks, keys.size() / min_split_keys);
+      plan.splits = static_cast<Index>(std::clamp(work / min_split_work, 1.0, double(most)));
+      plan.key_blocks = {keys.begin / block_keys, ceil_div(keys.end, block_keys)};
+    }
+    return plan;
+  }
+
+ private:
+  const kernels::Job& job_;
+  const Extents& extents_;
+  Index lanes_, panel_vectors_;
+  Index next_ = 0, next_query_ = 0, next_key_ = 0;
+};
+
+/// As many sequences as run in one parallel step. Rounds keep the plan's memory from growing with the batch.
+template <class Real>
+class Round {
+ public:
+  static constexpr Index max_sequences = 256;
+
+  static Index bytes(Index value_dim) { return Round(0, value_dim, nullptr).arena_.used(); }
+
+  Round(Index kv_heads, Index value_dim, std::byte* memory)
+      : arena_(memory),
+        kv_heads_(kv_heads),
+        plans_(arena_.take<SequencePlan>(max_sequences)),
+        partials_{arena_.take<Real>(partial_capacity), arena_.take<Real>(partial_capacity),
+                  arena_.take<Real>(partial_capacity * kernels::padded_dim(value_dim)),
+                  kernels::padded_dim(value_dim)} {}
+
+  bool has_room() const { return count_ < max_sequences && partial_rows_ + max_partial_rows <= partial_capacity; }
+
+  void add(const SequencePlan& plan) {
+    if (plan.layout.rows() == 0) return;
+    new (plans_ + count_++) SequencePlan(plan);
+    plans_[count_ - 1].first_partial_row = partial_rows_;
+    if (plan.splits > 1) partial_rows_ += kv_heads_ * plan.splits * plan.partial_step();
+    panels_ += kv_heads_ * plan.splits * plan.layout.panels();
+    work_ += plan.work;
+  }
+
+  /// Groups panels into tasks: large ones read K and V less often, and many even out the threads.
+  /// Returns how many there are.
+  Index make_tasks(int threads, Index max_panels) {
+    const Index panels = threads == 1 ? max_panels : std::clamp<Index>(panels_ / (Index{8} * threads), 1, max_panels);
+    Index tasks = 0;
+    for (SequencePlan* plan = plans_; plan != plans_ + count_; ++plan) {
+      plan->row_tasks = plan->layout.panels() <= panels ? 1 : ceil_div(plan->layout.panels(), panels);
+      plan->first_task = tasks;
+      tasks += kv_heads_ * plan->splits * plan->row_tasks;
+    }
+    return tasks;
+  }
+
+  double work() const { return work_; }
+  Index partial_rows() const { return partial_rows_; }
+
+  struct Assignment {
+    kernels::Task<Real> task;
+    const SequencePlan* plan;
+    Index split;
+  };
+
+  /// Tasks are numbered by sequence, then K/V head, split and rows, so that neighbours read the same keys.
+  Assignment assignment(Index index) const {
+    const SequencePlan* plan = plans_;
+    for (Index span = count_; span > 1; span -= span / 2) {
+      if (plan[span / 2].first_task <= index) plan += span / 2;
+    }
+    index -= plan->first_task;
+    const Index row_task = index % plan->row_tasks;
+    const Index split = index / plan->row_tasks % plan->splits;
+    return {
+        {plan, index / plan->row_tasks / plan->splits, plan->panels_of(row_task), plan->keys_of(split)}, plan, split};
+  }
+
+  /// Where a split keeps the state of a task's rows.
+  kernels::States<Real> partial(const Assignment& of, Index split) const {
+    const Index first = (of.task.kv_head * of.plan->splits + split) * of.plan->partial_step();
+    return partials_.from_row(of.plan->first_partial_row + first + of.task.rows().begin);
+  }
+
+ private:
+  static constexpr Index partial_capacity = 2 * max_partial_rows;
+
+  Arena arena_;
+  Index kv_heads_;
+  SequencePlan* plans_;
+  kernels::States<Real> partials_;
+  Index count_ = 0, partial_rows_ = 0, panels_ = 0;
+  double work_ = 0;
+};
+
+}  // namespace attile::detail

@@ -1,0 +1,104 @@
+// What the planner hands to the attention kernels. Nothing here is checked.
+#pragma once
+
+#include "attile/kernels/softmax_state.hpp"
+#include "attile/kernels/tile_shapes.hpp"
+#include "attile/pattern/pattern.hpp"
+
+namespace attile::kernels {
+
+using detail::AnyView;
+using detail::block_keys;
+using detail::KeySet;
+using detail::Range;
+
+/// Where each sequence's pages are in a pool.
+struct PageTable {
+  View<const std::int32_t, 2> pages;  ///< [sequences, slots]
+  const Range* dropped = nullptr;     ///< for each sequence, a run of pages that is gone and has no slots
+
+  Index page_of(Index sequence, Index page) const {
+    if (dropped && page >= dropped[sequence].end) page -= dropped[sequence].size();
+    return pages(sequence, page);
+  }
+};
+
+/// Keys or values.
+struct TokenSource {
+  /// Writes `count` encoded rows as floats, each padded with zeros to `step`.
+  using Decoder = void (*)(std::byte* const* rows, Index count, Index dim, float* to, Index step);
+
+  AnyView rows;  ///< [batch, heads, tokens, dim], or with a table [pages, heads, tokens of a page, dim]
+  const PageTable* table = nullptr;
+  Decoder decode = nullptr;
+  Index encoded_bytes = 0;  ///< of one row, where there is a decoder
+
+  Index dim() const { return rows.shape[3]; }
+};
+
+/// One call.
+struct Job {
+  AnyView q;
+  TokenSource k, v;
+  AnyView out;           ///< the output; with `maximum` and `sum`, the weighted values; or the scores or weights
+  AnyView maximum, sum;  ///< [batch, heads, queries, 1], when the caller asks for the state
+  const Options* options = nullptr;
+  double scale = 1;
+  Index group = 1;  ///< query heads for each K/V head
+};
+
+/// The queries of a sequence that read one K/V head are its rows: row = query * group + head in the group. Rows go
+/// into vector lanes, a panel of vectors at a time, except for a few that would leave most of a vector empty.
+class RowLayout {
+ public:
+  static constexpr Index max_few_rows = 12;
+
+  RowLayout() = default;
+  RowLayout(Index rows, Index lanes, Index panel_vectors) : rows_(rows), lanes_(lanes), panel_vectors_(panel_vectors) {
+    const Index leftover = rows & (lanes - 1);
+    lane_rows_ = rows <= max_few_rows ? 0 : rows - (leftover * 3 <= lanes ? leftover : 0);
+    const Index vectors = detail::ceil_div(lane_rows_, lanes);
+    panels_ = detail::ceil_div(vectors, panel_vectors);
+    narrow_panels_ = panels_ * panel_vectors - vectors;  // 2 + 2 vectors run faster than 3 + 1
+  }
+
+  Index rows() const { return rows_; }
+  Index lane_rows() const { return lane_rows_; }
+  Index panels() const { return panels_; }
+  Index first_row(Index panel) const {
+    return std::min(lane_rows_, (panel * panel_vectors_ - std::min(panel, narrow_panels_)) * lanes_);
+  }
+  /// The last panel takes the few rows with it.
+  Range rows_of(Range panels) const {
+    return {first_row(panels.begin), panels.end == panels_ ? rows_ : first_row(panels.end)};
+  }
+
+ private:
+  Index rows_ = 0, lanes_ = 0, panel_vectors_ = 0, lane_rows_ = 0, panels_ = 0, narrow_panels_ = 0;
+};
+
+/// Where a sequence's tokens start in an array.
+struct Placement {
+  Index batch = 0, token = 0;
+};
+
+struct Sequence {
+  detail::Pattern pattern;
+  RowLayout layout;
+  Placement queries, keys, out;
+};
+
+/// Some rows of one sequence and K/V head, over some keys.
+template <class Real>
+struct Task {
+  const Sequence* sequence;
+  Index kv_head;
+  Range panels;
+  Range keys;
+  /// Where the state goes if these are only part of the keys, from the task's first row. Null writes the output.
+  const States<Real>* partial = nullptr;
+
+  Range rows() const { return sequence->layout.rows_of(panels); }
+};
+
+}  // namespace attile::kernels

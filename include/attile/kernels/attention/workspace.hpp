@@ -1,0 +1,81 @@
+// A task's scratch memory: a few tiles, whatever the number of keys.
+#pragma once
+
+#include "attile/kernels/attention/task.hpp"
+#include "attile/runtime/scratch.hpp"
+
+namespace attile::kernels {
+
+// Sizes allow for the widest instruction set.
+inline constexpr Index max_lanes = 16;
+inline constexpr Index max_panel_rows = 48;
+inline constexpr Index max_task_panels = 16;
+
+/// A tile's keys, and room for a transpose to run a vector past them.
+inline constexpr Index tile_keys = block_keys + max_lanes;
+
+constexpr Index padded_dim(Index dim) { return (dim + max_lanes - 1) & -max_lanes; }
+
+template <class Real>
+struct Workspace {
+  /// Room for one block of keys or values.
+  struct Block {
+    Real* converted;  ///< as read from odd strides or an encoding
+    Real* staged;     ///< as the micro-kernel takes it
+    Real* cleaned;    ///< rows whose NaN and inf are replaced by zeros
+  };
+
+  Workspace(Index rows, Index dim, Index value_dim, std::byte* memory) : arena(memory) {
+    rows = padded_dim(rows) + 2 * max_lanes;  // up to two panels are a vector short
+    dim = padded_dim(dim);
+    value_dim = padded_dim(value_dim);
+    query = arena.take<std::int32_t>(rows);
+    head = arena.take<std::int32_t>(rows);
+    starts = arena.take<std::byte*>(rows);
+    factors = arena.take<Real>(rows);
+    scores = arena.take<Real>(tile_keys * max_panel_rows);
+    lane_queries = arena.take<Real>(rows * dim);
+    lane_states = take_states(rows, value_dim);
+    states = take_states(rows, value_dim);
+    row_queries = arena.take<Real>(max_lanes * dim);
+    total = take_states(rows, value_dim);
+    keys = {arena.take<Real>(tile_keys * dim), arena.take<Real>(tile_keys * dim), nullptr};
+    values = {arena.take<Real>(tile_keys * value_dim), arena.take<Real>(tile_keys * value_dim),
+              arena.take<Real>(tile_keys * value_dim)};
+    slopes = arena.take<Real>(rows);
+    dropout_keys = {arena.take<std::uint32_t>(rows), arena.take<std::uint32_t>(rows)};
+    bias = arena.take<Real>(max_panel_rows * tile_keys);
+    rule_scores = arena.take<Real>(max_lanes * tile_keys);
+  }
+
+  States<Real> take_states(Index rows, Index step) {
+    return {arena.take<Real>(rows), arena.take<Real>(rows), arena.take<Real>(rows * step), step};
+  }
+
+  /// How many panels a task may have, so that their queries and sums stay in the L2 cache.
+  static Index panels_for(Index panel_rows, Index dim, Index value_dim) {
+    const Index panel_bytes = panel_rows * (padded_dim(dim) + padded_dim(value_dim) + 1) * Index{sizeof(Real)};
+    return std::clamp<Index>((Index{256} << 10) / panel_bytes, 2, max_task_panels);
+  }
+
+  /// Enough for any task with these dims. The floor keeps it from ever being more for smaller dims.
+  static Index bytes(Index panel_rows, Index dim, Index value_dim) {
+    const Index rows = panels_for(panel_rows, dim, value_dim) * panel_rows + RowLayout::max_few_rows;
+    return std::max(Workspace(rows, dim, value_dim, nullptr).arena.used(), Index{2} << 20);
+  }
+
+  detail::Arena arena;
+  std::int32_t *query, *head;  ///< of each row
+  std::byte** starts;          ///< of each row, in Q and later in the output
+  Real* factors;
+  Real* scores;
+  Real *lane_queries, *row_queries;
+  States<Real> lane_states;    ///< `weighted` is [panel][value dim][rows of the panel]
+  States<Real> states, total;  ///< over the current span of keys, and over those before it
+  Block keys, values;
+  Real* slopes;
+  std::array<std::uint32_t*, 2> dropout_keys;
+  Real *bias, *rule_scores;
+};
+
+}  // namespace attile::kernels

@@ -1,0 +1,80 @@
+// Which keys the queries of one sequence see. Every kernel asks this one object.
+#pragma once
+
+#include "attile/pattern/key_set.hpp"
+#include "attile/pattern/options.hpp"
+
+namespace attile::detail {
+
+/// A call's sizes, with its sequences padded to a common length.
+struct Extents {
+  Index sequences = 0, heads = 0, queries = 0, keys = 0;
+  const Index* held_keys = nullptr;  ///< for paged keys, each sequence's own count
+};
+
+/// An entry of a list that has one value, one for each sequence, or none.
+inline Index entry(const std::vector<Index>& list, Index sequence, Index otherwise) {
+  return list.empty() ? otherwise : list.data()[list.size() == 1 ? 0 : sequence];
+}
+
+/// The part of Options that is a matter of positions: lengths, padding, causality, prefix and window. A query sees
+/// at most two runs of keys, the window's kept first ones and the rest, and both move up with the query.
+class Pattern {
+ public:
+  Pattern() = default;
+  Pattern(const Options& options, const Extents& extents, Index sequence) : sequence_(sequence) {
+    const bool shared_lengths = options.packed && !extents.held_keys;
+    Index keys = extents.held_keys ? extents.held_keys[sequence] : extents.keys;
+    queries_ = extents.queries;
+    if (shared_lengths) {
+      keys = entry(options.query_lengths, sequence, keys);
+      queries_ = entry(options.key_lengths, sequence, queries_);
+    }
+    queries_ = entry(options.query_lengths, sequence, queries_);
+    keys_ = {entry(options.key_starts, sequence, 0), entry(options.key_lengths, sequence, keys)};
+    offset_ = entry(options.query_offsets, sequence, std::max<Index>(0, keys_.end - queries_));
+    left_ = options.window.left();
+    right_ = options.window.right();
+    kept_end_ = keys_.begin + options.window.first();
+    acausal_end_ =
+        options.causal ? keys_.begin + std::min(entry(options.prefix_lengths, sequence, 0), keys_.end) : keys_.end;
+  }
+
+  Index sequence() const { return sequence_; }
+  Index queries() const { return queries_; }
+  Range keys() const { return keys_; }
+  Index position(Index query) const { return offset_ + query; }
+
+  /// The two runs that hold every key that any of these queries sees.
+  Range kept_run(Range queries) const { return {keys_.begin, std::min(kept_end_, end_for(queries.end - 1))}; }
+  Range sliding_run(Range queries) const { return {begin_for(queries.begin), end_for(queries.end - 1)}; }
+
+  /// In the block that starts at key `block`: the keys that some of these queries see, and those that all do.
+  KeySet seen_by_some(Range queries, Index block) const { return between(queries.begin, queries.end - 1, block); }
+  KeySet seen_by_all(Range queries, Index block) const { return between(queries.end - 1, queries.begin, block); }
+  KeySet seen_by(Index query, Index block) const { return between(query, query, block); }
+
+ private:
+  Index begin_for(Index query) const { return std::max(keys_.begin, position(query) - left_); }
+  Index end_for(Index query) const {
+    const Index next = position(query) + 1;
+    return std::min(std::min(keys_.end, next + right_), std::max(next, acausal_end_));
+  }
+  KeySet between(Index begin_query, Index end_query, Index block) const {
+    KeySet keys = ~first_keys(begin_for(begin_query) - block);
+    if (kept_end_ > block) keys |= key_set({keys_.begin, kept_end_}, block);
+    return keys & first_keys(end_for(end_query) - block);
+  }
+
+  Index sequence_ = 0, queries_ = 0, offset_ = 0;
+  Range keys_;
+  Index left_ = 0, right_ = 0, kept_end_ = 0, acausal_end_ = 0;
+};
+
+/// What multiplies q.k.
+inline double scale_of(const Options& options, Index dim) {
+  const double scale = options.scale ? *options.scale : 1 / std::sqrt(static_cast<double>(std::max<Index>(dim, 1)));
+  return scale / options.temperature;
+}
+
+}  // namespace attile::detail
