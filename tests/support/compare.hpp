@@ -64,7 +64,7 @@ inline double largest(const Numbers& numbers) {
   return result;
 }
 
-/// Succeeds if the shapes are equal and agree(actual, expected) holds for every element.
+/// Succeeds if the shapes are equal and agree(actual, expected, flat index) holds for every element.
 template <class Agree>
 testing::AssertionResult all_agree(const Numbers& actual, const Numbers& expected, const Agree& agree) {
   if (actual.shape != expected.shape) {
@@ -74,7 +74,7 @@ testing::AssertionResult all_agree(const Numbers& actual, const Numbers& expecte
   std::size_t wrong = 0;
   std::size_t first = 0;
   for (std::size_t i = 0; i < actual.values.size(); ++i) {
-    if (!agree(actual.values[i], expected.values[i]) && wrong++ == 0) first = i;
+    if (!agree(actual.values[i], expected.values[i], i) && wrong++ == 0) first = i;
   }
   if (wrong == 0) return testing::AssertionSuccess();
   return testing::AssertionFailure() << wrong << " of " << actual.values.size() << " elements in shape "
@@ -83,11 +83,13 @@ testing::AssertionResult all_agree(const Numbers& actual, const Numbers& expecte
                                      << actual.values[first] << ", not " << expected.values[first];
 }
 
-inline testing::AssertionResult is_close(const Numbers& actual, const Numbers& expected, Tolerance allowed) {
-  const auto close = [&](double a, double e) {
+/// `more`, if given, holds a further absolute allowance for each element, in row-major order.
+inline testing::AssertionResult is_close(const Numbers& actual, const Numbers& expected, Tolerance allowed,
+                                         const std::vector<double>& more = {}) {
+  const auto close = [&](double a, double e, std::size_t i) {
     if (detail::is_nan(a) || detail::is_nan(e)) return allowed.equal_nan && detail::is_nan(a) && detail::is_nan(e);
     if (!detail::is_finite(a) || !detail::is_finite(e)) return detail::bits_of(a) == detail::bits_of(e);
-    return std::abs(a - e) <= allowed.relative * std::abs(e) + allowed.absolute;
+    return std::abs(a - e) <= allowed.relative * std::abs(e) + allowed.absolute + (more.empty() ? 0 : more.at(i));
   };
   testing::AssertionResult result = all_agree(actual, expected, close);
   if (!result) result << " (allowed: " << allowed.relative << " relative + " << allowed.absolute << ")";
@@ -102,8 +104,9 @@ testing::AssertionResult is_close(const X& actual, const Numbers& expected) {
 
 /// Stricter than `exact`: it tells 0 from -0. It also accepts no NaN, so that two broken runs cannot agree.
 inline testing::AssertionResult same_bits(const Numbers& actual, const Numbers& expected) {
-  return all_agree(actual, expected,
-                   [](double a, double e) { return !detail::is_nan(a) && detail::bits_of(a) == detail::bits_of(e); });
+  return all_agree(actual, expected, [](double a, double e, std::size_t /*i*/) {
+    return !detail::is_nan(a) && detail::bits_of(a) == detail::bits_of(e);
+  });
 }
 
 }  // namespace attile::test

@@ -24,6 +24,11 @@ TEST(Compare, AcceptsRoundingAndNoMore) {
   EXPECT_FALSE(is_close(expected.cast<float>(), expected, exact));
 }
 
+TEST(Compare, GivesEachElementItsOwnAllowance) {
+  EXPECT_TRUE(is_close(pair(1, 3), pair(1, 2), exact, {0, 1}));
+  EXPECT_FALSE(is_close(pair(1, 3), pair(1, 2), exact, {1, 0}));
+}
+
 TEST(Compare, RejectsZerosHoweverSmallTheAnswer) {
   EXPECT_FALSE(is_close(pair(0, 0), pair(1, 2)));
   EXPECT_FALSE(is_close(pair(0, 0), pair(1e-30F, 2e-30F)));
