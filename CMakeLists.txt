@@ -14,10 +14,6 @@ target_link_libraries(attile INTERFACE Eigen3::Eigen Threads::Threads)
 
 # attile::compiled is the same library with its kernels built once, optimised whatever the build type.
 file(GLOB compiled_sources CONFIGURE_DEPENDS cmake/compiled/*.cpp)
-if(NOT compiled_sources)
-  file(CONFIGURE OUTPUT empty.cpp CONTENT "")
-  set(compiled_sources ${PROJECT_BINARY_DIR}/empty.cpp)
-endif()
 add_library(attile_compiled STATIC ${compiled_sources})
 add_library(attile::compiled ALIAS attile_compiled)
 set_target_properties(attile_compiled PROPERTIES EXPORT_NAME compiled POSITION_INDEPENDENT_CODE ON)

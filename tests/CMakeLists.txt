@@ -1,7 +1,14 @@
-# Each folder's *_test.cpp files make one program, <folder>_test, whose cases ctest names <folder>.<Suite>.<Case>.
+# Each folder's .cpp files make one program, <folder>_test, whose cases ctest names <folder>.<Suite>.<Case>.
 # A folder with a CMakeLists.txt of its own is left to it, and may call attile_add_test itself.
 
-find_package(GTest REQUIRED NO_MODULE)
+if(CMAKE_CROSSCOMPILING)  # the system's GoogleTest libraries are for the host
+  find_path(ATTILE_GTEST_SOURCE googlemock/CMakeLists.txt PATHS /usr/src/googletest NO_DEFAULT_PATH REQUIRED)
+  add_subdirectory(${ATTILE_GTEST_SOURCE} googletest EXCLUDE_FROM_ALL)
+  target_compile_options(gtest PRIVATE -w)
+  target_compile_options(gmock PRIVATE -w)
+else()
+  find_package(GTest REQUIRED NO_MODULE)
+endif()
 find_package(nlohmann_json REQUIRED)
 include(GoogleTest)
 
@@ -28,7 +35,8 @@ endfunction()
 file(GLOB folders CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *)
 foreach(folder IN LISTS folders)
   file(GLOB own_build CONFIGURE_DEPENDS ${folder}/CMakeLists.txt)
-  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*_test.cpp)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  list(REMOVE_ITEM sources ${support_sources})
   if(own_build)
     add_subdirectory(${folder})
   elseif(sources)
