@@ -4,7 +4,8 @@ option(ATTILE_BUILD_TESTS "Build the tests (needs GoogleTest and nlohmann/json)"
 option(ATTILE_BUILD_EXAMPLES "Build the examples" ON)
 option(ATTILE_BUILD_BENCHMARKS "Build the benchmarks (needs Google Benchmark)" OFF)
 option(ATTILE_WERROR "Treat warnings as errors" ON)
-set(ATTILE_PYTHON "" CACHE FILEPATH "A Python with the packages of tests/requirements.txt; turns on the tests that need it")
+option(ATTILE_EMULATE_AVX512 "Run the AVX-512 back end over AVX2 (needs SIMDe)" OFF)
+set(ATTILE_PYTHON "" CACHE FILEPATH "A Python with onnx and safetensors; turns on the tests that need it")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_EXTENSIONS OFF)
@@ -13,6 +14,12 @@ set_target_properties(attile_compiled PROPERTIES CXX_EXTENSIONS OFF)
 set(warnings -Wall -Wextra -Wpedantic -Wconversion -Wshadow $<$<BOOL:${ATTILE_WERROR}>:-Werror>)
 target_compile_options(attile_compiled PRIVATE ${warnings})
 add_compile_options(${warnings})
+
+if(ATTILE_EMULATE_AVX512)
+  target_compile_definitions(attile INTERFACE ATTILE_EMULATE_AVX512)
+  target_compile_options(attile INTERFACE -mavx2 -mfma -Wno-psabi
+                                          "SHELL:-include ${PROJECT_SOURCE_DIR}/tests/support/emulate_avx512.hpp")
+endif()
 
 enable_testing()
 if(ATTILE_BUILD_TESTS)

@@ -1,0 +1,20 @@
+# A user's project, which `./dev check package` builds against an installed attile and against the checkout.
+cmake_minimum_required(VERSION 3.22)
+project(consumer LANGUAGES CXX)
+
+if(ATTILE_CHECKOUT)
+  add_subdirectory(${ATTILE_CHECKOUT} attile)
+  get_directory_property(subfolders DIRECTORY ${ATTILE_CHECKOUT} SUBDIRECTORIES)
+  if(subfolders OR DEFINED ATTILE_BUILD_TESTS)
+    message(FATAL_ERROR "As a subproject, attile must add no tests or options")
+  endif()
+else()
+  find_package(attile 0.1 REQUIRED)
+endif()
+
+enable_testing()
+foreach(library attile compiled)
+  add_executable(uses_${library} main.cpp)
+  target_link_libraries(uses_${library} PRIVATE attile::${library})
+  add_test(NAME uses_${library} COMMAND uses_${library})
+endforeach()
