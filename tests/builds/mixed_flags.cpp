@@ -20,6 +20,9 @@ TEST(MixedFlags, BothFilesAreRight) {
 // Only the other file can fuse a multiply and an add. If the two agreed in every bit, they would be sharing one copy of
 // the portable kernel, which a CPU without AVX2 might then be unable to run.
 TEST(MixedFlags, EachFileKeepsItsOwnKernels) {
+#if defined(__AVX2__)
+  GTEST_SKIP() << "the whole build has AVX2";
+#endif
   if (supported_isa() < Isa::avx2) GTEST_SKIP() << "needs AVX2";
   const ScopedIsa portable(Isa::portable);
   const CausalProblem p(100, 150);
