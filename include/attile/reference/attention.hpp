@@ -62,6 +62,7 @@ class Call {
   template <class Visit>
   void for_each_head(ScoreStage stage, const Visit& visit) const {
     for (const Sequence& s : sequences_) {
+      if (s.queries == 0) continue;
       for (Index head = 0; head < q_.shape(1); ++head) {
         const Head<Real> h{options_, s, head};
         visit(h, h.scores(query_rows(q_.view(), h).matrix(), key_rows(k_, h), stage));
@@ -76,7 +77,7 @@ class Call {
   /// Consecutive query heads share a K/V head.
   Matrix<Real> key_rows(const Tensor<Real, 4>& x, const Head<Real>& h) const {
     const Index group = q_.shape(1) / x.shape(1);
-    return x[h.s.batch][h.head / group].matrix().middleRows(h.s.first_key, h.s.keys);
+    return x[h.s.batch][h.head / group].slice(0, h.s.first_key, h.s.first_key + h.s.keys).matrix();
   }
 
   const Options& options_;
