@@ -37,6 +37,7 @@ Oracle::Oracle(const Problem& problem)
   const double scale = options.scale.value_or(1 / std::sqrt(std::max(1.0, double(q_.shape(3))))) / options.temperature;
   const double product = std::abs(scale) * longest_finite_row(q_) * longest_finite_row(k_);
   score_error_ = 2 * accumulator_epsilon_ * (product + largest(log_sum_exp_));
+  score_error_ += epsilon<double> * std::sqrt(double(k_.shape(2)));  // the oracle's own, as it sums in one chain
 
   // Attending to [V, |V|] gives each output beside the size of the terms that it sums.
   const Doubles v = as_given(problem.format.key, problem.v, problem.v_layout);
@@ -46,9 +47,7 @@ Oracle::Oracle(const Problem& problem)
   fill(both.slice(3, dim, 2 * dim), [&](const Shape<4>& at) { return std::abs(v(at)); });
   const Doubles result = reference::attention(q_, k_, both, options);
   output_ = Doubles(result.slice(3, 0, dim));
-  const double own_error = epsilon<double> * std::sqrt(double(v.shape(2)));  // the formula sums in one chain
-  output_allowance_ =
-      scaled_magnitudes(result.slice(3, dim, 2 * dim), problem.tolerance(1).absolute + score_error_ + own_error);
+  output_allowance_ = scaled_magnitudes(result.slice(3, dim, 2 * dim), problem.tolerance(1).absolute + score_error_);
 }
 
 Tolerance Oracle::final_rounding() const {
