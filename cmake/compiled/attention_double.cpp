@@ -4,7 +4,6 @@
 namespace attile::detail {
 
 template void run_attention<double, double>(const kernels::Job&, const Extents&);
-
-template void run_scores<double>(const kernels::Job&, const Extents&, bool);
+template void run_scores<double, double>(const kernels::Job&, const Extents&, bool);
 
 }  // namespace attile::detail

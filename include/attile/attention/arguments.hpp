@@ -28,21 +28,13 @@ Shape<Rank> with_columns(Shape<Rank> shape, Index columns) {
   return shape;
 }
 
-ATTILE_NOINLINE inline void check_apart(const char* function, const AnyView& out, const char* name,
-                                        const AnyView& input) {
-  if (input && overlap(out, input)) {
-    fail(function, {"out ", out.shape, " overlaps ", name, " ", input.shape, " in memory"});
-  }
-}
-
 inline void check_output(const char* function, const AnyView& out, const AnyView& q, const AnyView& k, const AnyView& v,
                          const Options& options) {
   const Shape<4> expected = with_columns(q.shape, v.shape[3]);
   if (out.shape != expected) {
     fail(function, {"out is ", out.shape, ", but q ", q.shape, " and v ", v.shape, " give ", expected});
   }
-  if (overlaps_itself(out))
-    fail(function, {"out ", out.shape, " overlaps itself: its strides in bytes are ", out.strides});
+  check_distinct(function, out);
   check_apart(function, out, "q", q);
   check_apart(function, out, "k", k);
   check_apart(function, out, "v", v);

@@ -7,7 +7,7 @@
 #include "attile/attention/arguments.hpp"
 #include "attile/attention/run.hpp"
 
-namespace attile {
+namespace attile::inline ATTILE_BUILD {
 
 /// Returns [batch, heads, queries, value_dim]: an Eigen matrix if q is one, and otherwise a Tensor.
 template <Array Q, Array K, Array V>
@@ -16,6 +16,8 @@ auto attention(const Q& q, const K& k, const V& v, const Options& options = {}) 
   const detail::Input<Q> queries(q);
   const detail::Input<K> keys(k);
   const detail::Input<V> values(v);
+  const detail::FloatModeScope mode(detail::Subnormals::kept);
+
   const detail::Extents extents =
       detail::check_attention("attention", queries.view(), keys.view(), values.view(), options);
   auto out = detail::make_like<Q>(detail::with_columns(queries.view().shape(), values.view().shape().back()));
@@ -32,6 +34,8 @@ void attention_into(Out&& out, const Q& q, const K& k, const V& v, const Options
   const detail::Input<Q> queries(q);
   const detail::Input<K> keys(k);
   const detail::Input<V> values(v);
+  const detail::FloatModeScope mode(detail::Subnormals::kept);
+
   const detail::AnyView any_q = queries.view(), any_k = keys.view(), any_v = values.view(), any_out = result;
   const detail::Extents extents = detail::check_attention("attention_into", any_q, any_k, any_v, options);
   detail::check_output("attention_into", any_out, any_q, any_k, any_v, options);
@@ -39,4 +43,4 @@ void attention_into(Out&& out, const Q& q, const K& k, const V& v, const Options
       detail::make_job(any_out, any_q, {any_k}, {any_v}, options), extents);
 }
 
-}  // namespace attile
+}  // namespace attile::inline ATTILE_BUILD

@@ -8,8 +8,8 @@ namespace attile::detail {
 
 /// A sequence with fewer tasks than this has its keys split, so that one K/V head can still fill every core.
 inline constexpr Index enough_tasks = 32;
-/// The rows of partial states that one sequence can need, with each split's in whole vectors.
-inline constexpr Index max_partial_rows = enough_tasks * (kernels::max_panel_rows + kernels::max_lanes);
+/// The most rows of partial states that one sequence may have.
+inline constexpr Index max_partial_rows = 768;
 
 struct SequencePlan : kernels::Sequence {
   Range key_blocks;  ///< the blocks that the splits share out
@@ -19,8 +19,6 @@ struct SequencePlan : kernels::Sequence {
   // Set when the sequence joins a round of tasks.
   Index row_tasks = 0;  ///< for each K/V head and split
   Index first_task = 0, first_partial_row = 0;
-
-  Index partial_step() const { return kernels::padded_dim(layout.rows()); }
 
   /// Row tasks count down from the last rows, since under a causal mask those take longest.
   Range panels_of(Index row_task) const {
@@ -40,11 +38,8 @@ struct SequencePlan : kernels::Sequence {
 /// Plans the sequences of a call in order.
 class Planner {
  public:
-  Planner(const kernels::Job& job, const Extents& extents, Isa isa, Index real_bytes)
-      : job_(job),
-        extents_(extents),
-        lanes_(kernels::tile_shape(isa).vector_bytes / real_bytes),
-        panel_vectors_(kernels::tile_shape(isa).vectors) {}
+  Planner(const kernels::Job& job, const Extents& extents, Isa isa, Index lanes)
+      : job_(job), extents_(extents), lanes_(lanes), panel_vectors_(kernels::tile_shape(isa).vectors) {}
 
   Index panel_rows() const { return lanes_ * panel_vectors_; }
   bool done() const { return next_ == extents_.sequences; }
@@ -83,7 +78,8 @@ class Planner {
     const Index tasks = kv_heads * std::max<Index>(plan.layout.panels(), 1);
     if (keys.size() >= 2 * min_split_keys && tasks < enough_tasks && job_.v.rows &&
         2 * typical_keys > keys.size() + block_keys) {
-      const Index most = std::min(enough_tasks / tasks, keys.size() / min_split_keys);
+      const Index room = std::max<Index>(max_partial_rows / (kv_heads * plan.layout.rows()), 1);
+      const Index most = std::min({enough_tasks / tasks, keys.size() / min_split_keys, room});
       plan.splits = static_cast<Index>(std::clamp(work / min_split_work, 1.0, double(most)));
       plan.key_blocks = {keys.begin / block_keys, ceil_div(keys.end, block_keys)};
     }
@@ -103,15 +99,16 @@ class Round {
  public:
   static constexpr Index max_sequences = 256;
 
-  static Index bytes(Index value_dim) { return Round(0, value_dim, nullptr).arena_.used(); }
+  static Index bytes(const kernels::Job& job) { return Round(job, nullptr).arena_.used(); }
 
-  Round(Index kv_heads, Index value_dim, std::byte* memory)
+  Round(const kernels::Job& job, std::byte* memory)
       : arena_(memory),
-        kv_heads_(kv_heads),
+        kv_heads_(job.k.rows.shape[1]),
+        dims_(job.k.dim() + job.v.dim()),
         plans_(arena_.take<SequencePlan>(max_sequences)),
         partials_{arena_.take<Real>(partial_capacity), arena_.take<Real>(partial_capacity),
-                  arena_.take<Real>(partial_capacity * kernels::padded_dim(value_dim)),
-                  kernels::padded_dim(value_dim)} {}
+                  arena_.take<Real>(partial_capacity * kernels::padded_dim(job.v.dim())),
+                  kernels::padded_dim(job.v.dim())} {}
 
   bool has_room() const { return count_ < max_sequences && partial_rows_ + max_partial_rows <= partial_capacity; }
 
@@ -119,9 +116,10 @@ class Round {
     if (plan.layout.rows() == 0) return;
     new (plans_ + count_++) SequencePlan(plan);
     plans_[count_ - 1].first_partial_row = partial_rows_;
-    if (plan.splits > 1) partial_rows_ += kv_heads_ * plan.splits * plan.partial_step();
+    if (plan.splits > 1) partial_rows_ += kv_heads_ * plan.splits * plan.layout.rows();
     panels_ += kv_heads_ * plan.splits * plan.layout.panels();
     work_ += plan.work;
+    elements_ += kv_heads_ * (plan.layout.rows() + plan.pattern.keys().size()) * dims_;
   }
 
   /// Groups panels into tasks: large ones read K and V less often, and many even out the threads.
@@ -138,6 +136,8 @@ class Round {
   }
 
   double work() const { return work_; }
+  /// Of Q, K, V and the output.
+  Index elements() const { return elements_; }
   Index partial_rows() const { return partial_rows_; }
 
   struct Assignment {
@@ -147,7 +147,7 @@ class Round {
   };
 
   /// Tasks are numbered by sequence, then K/V head, split and rows, so that neighbours read the same keys.
-  Assignment assignment(Index index) const {
+  ATTILE_NOINLINE Assignment assignment(Index index) const {
     const SequencePlan* plan = plans_;
     for (Index span = count_; span > 1; span -= span / 2) {
       if (plan[span / 2].first_task <= index) plan += span / 2;
@@ -160,19 +160,20 @@ class Round {
   }
 
   /// Where a split keeps the state of a task's rows.
-  kernels::States<Real> partial(const Assignment& of, Index split) const {
-    const Index first = (of.task.kv_head * of.plan->splits + split) * of.plan->partial_step();
-    return partials_.from_row(of.plan->first_partial_row + first + of.task.rows().begin);
+  kernels::States<Real> partial(const SequencePlan& plan, const kernels::Task<Real>& task, Index split) const {
+    if (plan.splits == 1) return {};
+    const Index first = (task.kv_head * plan.splits + split) * plan.layout.rows();
+    return partials_.from_row(plan.first_partial_row + first + task.rows().begin);
   }
 
  private:
-  static constexpr Index partial_capacity = 2 * max_partial_rows;
+  static constexpr Index partial_capacity = max_partial_rows + 512;
 
   Arena arena_;
-  Index kv_heads_;
+  Index kv_heads_, dims_;
   SequencePlan* plans_;
   kernels::States<Real> partials_;
-  Index count_ = 0, partial_rows_ = 0, panels_ = 0;
+  Index count_ = 0, partial_rows_ = 0, panels_ = 0, elements_ = 0;
   double work_ = 0;
 };
 

@@ -4,8 +4,10 @@
 #include <cstring>
 
 #include "attile/attention/plan.hpp"
-#include "attile/kernels/attention.hpp"
 #include "attile/runtime/parallel.hpp"
+#if ATTILE_DEFINE_KERNELS
+#include "attile/kernels/attention.hpp"
+#endif
 
 namespace attile::detail {
 
@@ -23,20 +25,10 @@ template <class Real, class Stored>
 void run_attention(const kernels::Job& job, const Extents& extents);
 
 /// Writes the real pairs of job.out, which is [sequences, heads, queries, keys].
-template <class Real>
+template <class Real, class Stored>
 void run_scores(const kernels::Job& job, const Extents& extents, bool as_weights);
 
 #if ATTILE_DEFINE_KERNELS
-
-template <class Real, class Stored>
-kernels::TaskKernel<Real> choose_kernel(const kernels::Job& job, Isa isa) {
-  if (!job.k.rows.has_dense_rows() || !job.v.rows.has_dense_rows()) return kernels::attend_kernel<Real, Real>(isa);
-  if constexpr (std::is_same_v<Stored, bf16>) {
-    const bool pairs = job.q.type == ElementType::bfloat16 && job.q.has_dense_rows() && job.k.dim() % 2 == 0;
-    if (pairs && has_bf16_dot(isa)) return kernels::attend_kernel<Real, Stored, true>(isa);
-  }
-  return kernels::attend_kernel<Real, Stored>(isa);
-}
 
 ATTILE_NOINLINE inline void zero_rows(const AnyView& out, Index batch, Range heads, Range tokens) {
   const bool dense = out.has_dense_rows();
@@ -51,80 +43,85 @@ ATTILE_NOINLINE inline void zero_rows(const AnyView& out, Index batch, Range hea
 
 /// Runs one round: its tasks, then the merges of those whose keys were split.
 template <class Real>
-void run_round(const kernels::Job& job, Round<Real>& round, Team& team, Index max_panels,
-               kernels::TaskKernel<Real> attend, kernels::TaskKernel<Real> finish) {
+void run_round(const kernels::Job& job, const kernels::Loops<Real>& loops, Round<Real>& round, Team& team,
+               Index max_panels) {
   const Index tasks = round.make_tasks(team.threads_for(round.work()), max_panels);
+  // Inputs smaller than a core's L2 cache were likely just written or read, and are still there.
+  const bool prefetches = round.elements() > (Index{1} << 20) / Index{sizeof(Real)};
   team.run(tasks, round.work(), [&](Index index, std::byte* scratch) {
-    auto assigned = round.assignment(index);
-    kernels::Task<Real>& task = assigned.task;
-    const kernels::States<Real> partial =
-        assigned.plan->splits > 1 ? round.partial(assigned, assigned.split) : kernels::States<Real>{};
-    if (partial.sum) task.partial = &partial;
-    attend(job, task, scratch);
-    if (!job.options->packed && task.panels.begin == 0 && assigned.split == 0) {
-      zero_rows(job.out, task.sequence->out.batch, {task.kv_head * job.group, (task.kv_head + 1) * job.group},
-                {task.sequence->pattern.queries(), job.out.shape[2]});
+    auto [task, plan, split] = round.assignment(index);
+    const kernels::States<Real> partial = round.partial(*plan, task, split);
+    if (plan->splits > 1) task.partial = &partial;
+    const kernels::Task<Real> next = prefetches && index + 1 < tasks ? round.assignment(index + 1).task : task;
+    if (prefetches) task.next = &next;
+    kernels::attend(job, task, loops, scratch);
+    const Range padding{plan->pattern.queries(), job.out.shape[2]};
+    if (!job.options->packed && !padding.empty() && task.panels.begin == 0 && split == 0) {
+      zero_rows(job.out, plan->out.batch, {task.kv_head * job.group, (task.kv_head + 1) * job.group}, padding);
     }
   });
   if (round.partial_rows() == 0) return;
   constexpr double work_for_an_element = 8;
   team.run(tasks, work_for_an_element * double(round.partial_rows() * job.v.dim()),
            [&](Index index, std::byte* scratch) {
-             auto assigned = round.assignment(index);
-             if (assigned.plan->splits == 1 || assigned.split > 0) return;
-             const kernels::States<Real> total = round.partial(assigned, 0);
-             for (Index split = 1; split < assigned.plan->splits; ++split) {
-               kernels::merge_states(total, round.partial(assigned, split), assigned.task.rows().size(), job.v.dim());
-             }
-             assigned.task.partial = &total;
-             finish(job, assigned.task, scratch);
+             auto [task, plan, split] = round.assignment(index);
+             if (plan->splits == 1 || split > 0) return;
+             const kernels::States<Real> total = round.partial(*plan, task, 0);
+             while (++split < plan->splits)
+               kernels::merge_states(total, round.partial(*plan, task, split), task.rows().size(), job.v.dim());
+             task.partial = &total;
+             kernels::finish(job, task, loops, scratch);
            });
 }
 
-template <class Real, class Stored>
-void run_attention(const kernels::Job& job, const Extents& extents) {
+template <class Real>
+ATTILE_NOINLINE void run_rounds(const kernels::Job& job, const Extents& extents, const kernels::Loops<Real>& loops) {
   if (job.q.shape[0] == 0 || job.q.shape[1] == 0 || job.q.shape[2] == 0) return;
   using Workspace = kernels::Workspace<Real>;
   const Options& options = *job.options;
-  const Isa isa = active_isa();
   const Range heads{0, extents.heads};
-  Planner planner(job, extents, isa, sizeof(Real));
-  Team team({options.threads, options.executor}, Workspace::bytes(planner.panel_rows(), job.k.dim(), job.v.dim()));
-  const Scratch plans(Round<Real>::bytes(job.v.dim()));
+  Planner planner(job, extents, loops.isa, loops.lanes());
+  const Index max_panels = Workspace::panels_for(planner.panel_rows(), job.k.dim(), job.v.dim());
+  Team team({options.threads, options.executor},
+            Workspace::bytes(max_panels * planner.panel_rows(), job.k.dim(), job.v.dim()));
+  const Scratch plans(Round<Real>::bytes(job));
   while (!planner.done()) {
-    Round<Real> round(job.k.rows.shape[1], job.v.dim(), plans.data());
+    Round<Real> round(job, plans.data());
     while (!planner.done() && round.has_room()) {
       const SequencePlan plan = planner.next();
       if (plan.layout.rows() == 0 && !options.packed) zero_rows(job.out, plan.out.batch, heads, {0, job.out.shape[2]});
       round.add(plan);
     }
-    run_round(job, round, team, Workspace::panels_for(planner.panel_rows(), job.k.dim(), job.v.dim()),
-              choose_kernel<Real, Stored>(job, isa), kernels::finish_kernel<Real>(isa));
+    run_round(job, loops, round, team, max_panels);
   }
   if (options.packed) zero_rows(job.out, 0, heads, {planner.next_query(), job.out.shape[2]});
 }
 
-template <class Real>
+template <class Real, class Stored>
+void run_attention(const kernels::Job& job, const Extents& extents) {
+  run_rounds(job, extents, kernels::choose_loops<Real, Stored>(job, active_isa()));
+}
+
+template <class Real, class Stored>
 void run_scores(const kernels::Job& job, const Extents& extents, bool as_weights) {
   if (job.out.empty()) return;
-  const Isa isa = active_isa();
-  Planner planner(job, extents, isa, sizeof(Real));
+  const kernels::Loops<Real> loops = kernels::choose_loops<Real, Stored>(job, active_isa());
+  Planner planner(job, extents, loops.isa, loops.lanes());
   const Index task_rows =
       std::min(extents.queries * job.group, planner.panel_rows() + kernels::RowLayout::max_few_rows);
   Team team({job.options->threads, job.options->executor},
-            kernels::score_rows_bytes<Real>(task_rows, extents.keys) +
-                kernels::Workspace<Real>::bytes(planner.panel_rows(), job.k.dim(), 0));
-  const Scratch plans(Round<Real>::bytes(0));
-  const kernels::ScoresKernel<Real> write_scores = kernels::scores_kernel<Real>(isa);
+            kernels::ScoreRows<Real>::bytes(task_rows, extents.keys) +
+                kernels::Workspace<Real>::bytes(task_rows, job.k.dim(), 0));
+  const Scratch plans(Round<Real>::bytes(job));
   while (!planner.done()) {
-    Round<Real> round(job.k.rows.shape[1], 0, plans.data());
+    Round<Real> round(job, plans.data());
     while (!planner.done() && round.has_room()) {
       SequencePlan plan = planner.next();
       plan.out = {plan.pattern.sequence(), 0};
       round.add(plan);
     }
     team.run(round.make_tasks(1, 1), 2 * round.work(), [&](Index index, std::byte* scratch) {
-      write_scores(job, round.assignment(index).task, as_weights, scratch);
+      kernels::write_scores(job, round.assignment(index).task, loops, as_weights, scratch);
     });
   }
 }

@@ -19,6 +19,8 @@ struct State {
   template <Element T = Real>
   Tensor<T, 4> output() const {
     check("State::output");
+    const detail::FloatModeScope mode(detail::Subnormals::kept);
+
     Tensor<T, 4> out(weighted.shape(), uninitialized);
     const Index columns = weighted.shape(3);
     for (Index row = 0; row < sum.size(); ++row) {
@@ -32,6 +34,8 @@ struct State {
   /// [batch, heads, queries]: the log of the softmax's denominator, with the sink. -inf where that is 0.
   Tensor<Real, 3> log_sum_exp() const {
     check("State::log_sum_exp");
+    const detail::FloatModeScope mode(detail::Subnormals::kept);
+
     Tensor<Real, 3> out(sum.shape(), uninitialized);
     for (Index row = 0; row < sum.size(); ++row) {
       Real largest = maximum.data()[row];
@@ -61,6 +65,8 @@ struct State {
   }
 };
 
+inline namespace ATTILE_BUILD {
+
 /// The state of attention(q, k, v, options), always of rank 4.
 template <Array Q, Array K, Array V>
 State<Accumulator<ScalarOf<Q>>> attention_state(const Q& q, const K& k, const V& v, const Options& options = {}) {
@@ -69,6 +75,8 @@ State<Accumulator<ScalarOf<Q>>> attention_state(const Q& q, const K& k, const V&
   const detail::Input<Q> queries(q);
   const detail::Input<K> keys(k);
   const detail::Input<V> values(v);
+  const detail::FloatModeScope mode(detail::Subnormals::kept);
+
   const detail::AnyView any_q = queries.view();
   const detail::Extents extents =
       detail::check_attention("attention_state", any_q, keys.view(), values.view(), options);
@@ -88,6 +96,8 @@ template <class Real>
 State<Real> merge(State<Real> a, const State<Real>& b) {
   a.check("merge");
   b.check("merge");
+  const detail::FloatModeScope mode(detail::Subnormals::kept);
+
   if (a.weighted.shape() != b.weighted.shape()) {
     detail::fail("merge", {"the states' shapes ", a.weighted.shape(), " and ", b.weighted.shape(), " differ"});
   }
@@ -100,4 +110,5 @@ State<Real> merge(State<Real> a, const State<Real>& b) {
   return a;
 }
 
+}  // namespace ATTILE_BUILD
 }  // namespace attile

@@ -5,8 +5,7 @@
 #include "attile/attention/run.hpp"
 #include "attile/pattern/score_stage.hpp"
 
-namespace attile {
-namespace detail {
+namespace attile::detail::inline ATTILE_BUILD {
 
 /// The options that act up to a stage.
 inline Options up_to(ScoreStage stage, Options options) {
@@ -34,6 +33,7 @@ auto score_matrix(const char* function, const Q& q, const K& k, const Options& o
   constexpr std::size_t rank = rank_of<Q>;
   const Input<Q> queries(q);
   const Input<K> keys(k);
+  const FloatModeScope mode(Subnormals::kept);
   const Extents extents = check_attention(function, queries.view(), keys.view(), {}, options);
   const Shape<4> whole{extents.sequences, extents.heads, extents.queries, extents.keys};
   if (rank < 4 && extents.sequences != 1) {
@@ -46,11 +46,14 @@ auto score_matrix(const char* function, const Q& q, const K& k, const Options& o
     std::fill_n(out.data(), out.size(), stage == ScoreStage::masked ? -std::numeric_limits<T>::infinity() : T(0));
   }
   const Options acting = up_to(stage.value_or(ScoreStage::masked), options);
-  run_scores<Accumulator<T>>(make_job(view_of(out), queries.view(), {keys.view()}, {}, acting), extents, !stage);
+  run_scores<Accumulator<T>, ScalarOf<K>>(make_job(view_of(out), queries.view(), {keys.view()}, {}, acting), extents,
+                                          !stage);
   return out;
 }
 
-}  // namespace detail
+}  // namespace attile::detail::inline ATTILE_BUILD
+
+namespace attile::inline ATTILE_BUILD {
 
 /// [batch, heads, queries, keys]: what attention multiplies the values by, after dropout. Hidden pairs are zeros.
 template <Array Q, Array K>
@@ -64,4 +67,4 @@ auto attention_scores(const Q& q, const K& k, const Options& options = {}, Score
   return detail::score_matrix("attention_scores", q, k, options, stage);
 }
 
-}  // namespace attile
+}  // namespace attile::inline ATTILE_BUILD

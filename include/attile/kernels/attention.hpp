@@ -1,63 +1,34 @@
-// The attention kernels, by instruction set.
+// The attention kernels: tasks that are compiled once, over vector loops for each instruction set.
 #pragma once
 
-#include "attile/kernels/attention/workspace.hpp"
-#include "attile/kernels/dispatch.hpp"
-
-namespace attile::kernels {
-
-template <class Real>
-using TaskKernel = void (*)(const Job&, const Task<Real>&, std::byte* scratch);
-template <class Real>
-using ScoresKernel = void (*)(const Job&, const Task<Real>&, bool as_weights, std::byte* scratch);
-
-/// A scores task also needs its rows whole, with room for a transpose to run past their ends.
-constexpr Index score_row_step(Index keys) { return detail::round_up(keys, block_keys) + max_lanes; }
-template <class Real>
-constexpr Index score_rows_bytes(Index rows, Index keys) {
-  return padded_dim(rows) * score_row_step(keys) * Index{sizeof(Real)};
-}
-
-inline namespace ATTILE_BUILD {
-
-/// Reads dense keys and values of type Stored in place; any others it converts, if Stored is Real.
-/// Paired needs has_bf16_dot(), dense bf16 queries and an even dim.
-template <class Real, class Stored, bool Paired = false>
-TaskKernel<Real> attend_kernel(Isa isa);
-
-template <class Real>
-TaskKernel<Real> finish_kernel(Isa isa);
-
-template <class Real>
-ScoresKernel<Real> scores_kernel(Isa isa);
-
-}  // namespace ATTILE_BUILD
-}  // namespace attile::kernels
-
-#if ATTILE_DEFINE_KERNELS
+#include "attile/kernels/attention/attend.hpp"
+#include "attile/kernels/attention/write_scores.hpp"
 #include "attile/kernels/building_blocks.hpp"
-#define ATTILE_KERNEL_SOURCE "attile/kernels/attention/parts.inl"
+
+#define ATTILE_KERNEL_SOURCE "attile/kernels/attention/loops/table.inl"
 #include "attile/kernels/for_each_isa.inl"
 
 namespace attile::kernels::inline ATTILE_BUILD {
 
-template <class Real, class Stored, bool Paired>
-TaskKernel<Real> attend_kernel(Isa isa) {
+/// The loops for keys and values of type Stored: in place if their rows are dense, and otherwise converted to Real.
+template <class Real, class Stored>
+Loops<Real> choose_loops(const Job& job, Isa isa) {
+  Loops<Real> chosen = *ATTILE_FOR_ISA(isa, loops<Real, Stored, false>);
+  if constexpr (!std::is_same_v<Real, Stored>) {
+    if (!job.k.rows.has_dense_rows() || !job.v.rows.has_dense_rows()) {
+      const RowLoops<Real> with_halves = chosen.rows;
+      chosen = *ATTILE_FOR_ISA(isa, loops<Real, Real, false>);
+      chosen.rows = with_halves;
+      return chosen;
+    }
+  }
 #if ATTILE_X86
-  if constexpr (Paired) return &avx512::attend<Real, Stored, true>;
+  if constexpr (std::is_same_v<Stored, bf16>) {
+    const bool pairs = job.q.type == ElementType::bfloat16 && job.q.has_dense_rows() && job.k.dim() % 2 == 0;
+    if (pairs && has_bf16_dot(isa)) return avx512::loops<Real, Stored, true>;
+  }
 #endif
-  return ATTILE_FOR_ISA(isa, attend<Real, Stored, false>);
-}
-
-template <class Real>
-TaskKernel<Real> finish_kernel(Isa isa) {
-  return ATTILE_FOR_ISA(isa, finish<Real>);
-}
-
-template <class Real>
-ScoresKernel<Real> scores_kernel(Isa isa) {
-  return ATTILE_FOR_ISA(isa, write_scores<Real>);
+  return chosen;
 }
 
 }  // namespace attile::kernels::inline ATTILE_BUILD
-#endif

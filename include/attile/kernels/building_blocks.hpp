@@ -2,7 +2,8 @@
 #pragma once
 
 #include "attile/kernels/dispatch.hpp"
-#include "attile/kernels/elements.hpp"
+#include "attile/kernels/product.hpp"
+#include "attile/kernels/rows.hpp"
 #include "attile/kernels/simd/avx2.hpp"
 #include "attile/kernels/simd/avx512.hpp"
 #include "attile/kernels/simd/portable.hpp"

@@ -1,8 +1,10 @@
-// Strided elements one at a time, for the layouts that vectors cannot reach. One copy serves every instruction set.
+// Plain loops over elements, for odd layouts and rare steps. One copy serves every instruction set.
 #pragma once
 
 #include <array>
 #include <cstddef>
+#include <cstring>
+#include <limits>
 
 #include "attile/runtime/compiler.hpp"
 #include "attile/tensor/element.hpp"
@@ -16,7 +18,38 @@ constexpr std::array<T, Count> filled(T value) {
   return array;
 }
 
-/// Masks over a 64-bit word full of elements.
+/// Made from its bits, where -ffast-math cannot assume it away.
+template <class Real>
+Real minus_infinity() {
+  const volatile std::uint64_t bits = infinity_bits | std::uint64_t{1} << 63;
+  return static_cast<Real>(std::bit_cast<double>(std::uint64_t{bits}));
+}
+
+/// For sums of a softmax, which are 0, NaN, or at least 1. A row that sums to 0 has nothing to divide, so any factor
+/// serves. `count` is a multiple of 4.
+template <class Real>
+void invert_sums(const Real* sums, Index count, Real* to) {
+  for (Index i = 0; i < count; i += 4) {
+    Real inverses[4];
+    for (Index j = 0; j < 4; ++j) inverses[j] = 1 / (sums[i + j] + std::numeric_limits<Real>::epsilon() / 8);
+    for (Index j = 0; j < 4; ++j) to[i + j] = inverses[j];
+  }
+}
+
+/// a = a * a_factor + b * b_factor
+template <class Real>
+ATTILE_NOINLINE void scale_and_add(Real* a, Real a_factor, const Real* b, Real b_factor, Index count) {
+  Index i = 0;
+  for (; i + 4 <= count; i += 4) {  // loads before stores, so that -O2 makes it a vector
+    Real sums[4];
+    for (Index j = 0; j < 4; ++j) sums[j] = a[i + j] * a_factor + b[i + j] * b_factor;
+    for (Index j = 0; j < 4; ++j) a[i + j] = sums[j];
+  }
+  for (; i < count; ++i) a[i] = a[i] * a_factor + b[i] * b_factor;
+}
+
+/// Masks over a 64-bit word full of elements. Adding 1 to an exponent of all ones carries into the sign, which finds
+/// every NaN and inf in the word at once.
 struct FloatFields {
   std::uint64_t exponents, lowest_exponent_bits, signs;
 };
@@ -26,6 +59,18 @@ constexpr FloatFields float_fields(ElementType type) {
     case ElementType::float64: return {0x7FF0'0000'0000'0000, 0x0010'0000'0000'0000, 0x8000'0000'0000'0000};
     case ElementType::bfloat16: return {0x7F80'7F80'7F80'7F80, 0x0080'0080'0080'0080, 0x8000'8000'8000'8000};
     default: return {0x7C00'7C00'7C00'7C00, 0x0400'0400'0400'0400, 0x8000'8000'8000'8000};
+  }
+}
+
+/// Replaces each NaN and inf by zero. The memory is padded to whole words.
+inline void zero_not_finite(std::byte* elements, Index bytes, ElementType type) {
+  const FloatFields fields = float_fields(type);
+  for (Index i = 0; i < bytes; i += 8) {
+    std::uint64_t word = 0;
+    std::memcpy(&word, elements + i, sizeof word);
+    const std::uint64_t signs = ((word & fields.exponents) + fields.lowest_exponent_bits) & fields.signs;
+    word &= ~(signs | (signs - (signs >> (8 * size_in_bytes(type) - 1))));
+    std::memcpy(elements + i, &word, sizeof word);
   }
 }
 

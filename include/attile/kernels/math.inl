@@ -30,7 +30,7 @@ ATTILE_INLINE V exp2(V x) {
   } else {
     slope = exp2_slope(f);
   }
-  return times_exp2_floor(multiply_add(slope, f, splat(Real(1))), x);
+  return keeping_nan(x, times_exp2_floor(multiply_add(slope, f, splat(Real(1))), x));
 }
 
 /// What a softmax subtracts from its scores: their maximum, or 0 while that is -inf.
@@ -52,5 +52,5 @@ ATTILE_INLINE V tanh(V x) {
   const V f = fraction(y);
   const V whole = times_exp2_floor(splat(Real(1)), y);
   const V e = multiply_add(whole, exp2_slope(f) * f, opaque(whole - 1));
-  return V(Bits<Real>(e / (e + 2)) | (Bits<Real>(x) & sign_bit<Real>));
+  return keeping_nan(x, V(Bits<Real>(e / (e + 2)) | (Bits<Real>(x) & sign_bit<Real>)));
 }

@@ -2,10 +2,10 @@
 // the public State all go through it.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 
-#include "attile/runtime/compiler.hpp"
-#include "attile/tensor/element.hpp"
+#include "attile/kernels/elements.hpp"
 
 namespace attile::kernels {
 
@@ -18,6 +18,25 @@ struct States {
   Index step;  ///< from one row of `weighted` to the next
 
   States from_row(Index row) const { return {maximum + row, sum + row, weighted + row * step, step}; }
+
+  void assign(const States& other, Index rows) const {
+    std::copy_n(other.maximum, rows, maximum);
+    std::copy_n(other.sum, rows, sum);
+    std::copy_n(other.weighted, rows * step, weighted);
+  }
+
+  // In these two, `rows` is a multiple of 4, which lets -O2 make vectors.
+  /// The maxima and sums of having seen nothing.
+  void clear(Index rows) const {
+    const Real none = detail::minus_infinity<Real>();
+    for (Real* row = maximum; row < maximum + rows; row += 4) row[0] = row[1] = row[2] = row[3] = none;
+    std::fill_n(sum, rows, Real(0));
+  }
+  void scale_maxima(Index rows, Real factor) const {
+    for (Real* row = maximum; row < maximum + rows; row += 4) {
+      for (Index i = 0; i < 4; ++i) row[i] *= factor;
+    }
+  }
 };
 
 /// Two states' common maximum, and the factors that bring each to it.
@@ -25,7 +44,7 @@ template <class Real>
 struct Rescaling {
   Real maximum, first = 1, second = 1;
 
-  Rescaling(Real a, Real b) : maximum(a) {
+  ATTILE_NOINLINE Rescaling(Real a, Real b) : maximum(a) {
     if (detail::is_minus_infinity(b)) {
       second = 0;
     } else if (detail::is_minus_infinity(a)) {
@@ -47,15 +66,8 @@ ATTILE_NOINLINE void merge_states(const States<Real>& into, const States<Other>&
     const Rescaling<Real> by(into.maximum[row], other.maximum[row]);
     into.maximum[row] = by.maximum;
     into.sum[row] = into.sum[row] * by.first + other.sum[row] * by.second;
-    Real* a = into.weighted + row * into.step;
-    const Real* b = other.weighted + row * other.step;
-    Index i = 0;
-    for (; i + 4 <= columns; i += 4) {  // loads before stores, so that -O2 makes it one vector
-      Real merged[4];
-      for (Index j = 0; j < 4; ++j) merged[j] = a[i + j] * by.first + b[i + j] * by.second;
-      for (Index j = 0; j < 4; ++j) a[i + j] = merged[j];
-    }
-    for (; i < columns; ++i) a[i] = a[i] * by.first + b[i] * by.second;
+    detail::scale_and_add(into.weighted + row * into.step, by.first, other.weighted + row * other.step, by.second,
+                          columns);
   }
 }
 

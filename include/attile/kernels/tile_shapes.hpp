@@ -11,16 +11,19 @@ struct TileShape {
   Index vector_bytes;
   Index rows, vectors;  ///< the micro-kernel's sums; with `vectors` operands and one broadcast they fill the registers
   Index short_rows;     ///< a lower tile, for the rows that are left over
-  Index value_vectors;  ///< few queries: vectors of a value row summed at once, for each of up to four queries
+  Index dot_rows;       ///< few queries: how many share each load of a key
 };
 
 constexpr TileShape tile_shape(Isa isa) {
   constexpr std::array<TileShape, 3> shapes{{
-      {16, 4, 2, 4, 2},  // portable: 16 registers, and one for the product where there is no FMA
-      {32, 4, 3, 2, 2},  // AVX2: 16 registers
-      {64, 8, 3, 3, 4},  // AVX-512: 32 registers
+      {16, 4, 2, 4, 1},  // portable: 16 registers, and one for the product where there is no FMA
+      {32, 4, 3, 4, 4},  // AVX2: 16 registers
+      {64, 8, 3, 4, 4},  // AVX-512: 32 registers
   }};
   return shapes[static_cast<std::size_t>(isa)];
 }
+
+/// The most lanes that a vector has in any instruction set.
+inline constexpr Index max_lanes = 16;
 
 }  // namespace attile::kernels

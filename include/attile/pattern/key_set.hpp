@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 
 #include "attile/tensor/element.hpp"
 
@@ -22,10 +23,14 @@ struct Range {
   Range within(Range limits) const { return {std::max(begin, limits.begin), std::min(end, limits.end)}; }
 };
 
+inline constexpr auto first_key_sets = [] {
+  std::array<KeySet, block_keys + 1> sets{};
+  for (std::size_t count = 1; count < sets.size(); ++count) sets[count] = sets[count - 1] << 1 | 1;
+  return sets;
+}();
+
 /// The first `count` keys of a block; count may be any number.
-inline KeySet first_keys(Index count) {
-  return count >= block_keys ? ~KeySet{0} : (KeySet{1} << std::max<Index>(count, 0)) - 1;
-}
+inline KeySet first_keys(Index count) { return first_key_sets.data()[std::max<Index>(0, std::min(count, block_keys))]; }
 
 /// The part of `range` in the block that starts at key `first`.
 inline KeySet key_set(Range range, Index first) {

@@ -22,7 +22,7 @@ inline Index entry(const std::vector<Index>& list, Index sequence, Index otherwi
 class Pattern {
  public:
   Pattern() = default;
-  Pattern(const Options& options, const Extents& extents, Index sequence) : sequence_(sequence) {
+  ATTILE_NOINLINE Pattern(const Options& options, const Extents& extents, Index sequence) : sequence_(sequence) {
     const bool shared_lengths = options.packed && !extents.held_keys;
     Index keys = extents.held_keys ? extents.held_keys[sequence] : extents.keys;
     queries_ = extents.queries;
@@ -50,9 +50,18 @@ class Pattern {
   Range sliding_run(Range queries) const { return {begin_for(queries.begin), end_for(queries.end - 1)}; }
 
   /// In the block that starts at key `block`: the keys that some of these queries see, and those that all do.
-  KeySet seen_by_some(Range queries, Index block) const { return between(queries.begin, queries.end - 1, block); }
-  KeySet seen_by_all(Range queries, Index block) const { return between(queries.end - 1, queries.begin, block); }
-  KeySet seen_by(Index query, Index block) const { return between(query, query, block); }
+  ATTILE_NOINLINE KeySet seen_by_some(Range queries, Index block) const {
+    return between(queries.begin, queries.end - 1, block);
+  }
+  ATTILE_NOINLINE KeySet seen_by_all(Range queries, Index block) const {
+    return between(queries.end - 1, queries.begin, block);
+  }
+
+  /// The same for each of a list of queries.
+  ATTILE_NOINLINE void seen_by_each(const std::int32_t* queries, Index count, Index block, KeySet* sets) const {
+    const Pattern local = *this;  // which the stores cannot alias
+    for (Index i = 0; i < count; ++i) sets[i] = local.between(queries[i], queries[i], block);
+  }
 
  private:
   Index begin_for(Index query) const { return std::max(keys_.begin, position(query) - left_); }
@@ -60,10 +69,10 @@ class Pattern {
     const Index next = position(query) + 1;
     return std::min(std::min(keys_.end, next + right_), std::max(next, acausal_end_));
   }
-  KeySet between(Index begin_query, Index end_query, Index block) const {
-    KeySet keys = ~first_keys(begin_for(begin_query) - block);
-    if (kept_end_ > block) keys |= key_set({keys_.begin, kept_end_}, block);
-    return keys & first_keys(end_for(end_query) - block);
+  ATTILE_INLINE KeySet between(Index begin_query, Index end_query, Index block) const {
+    const KeySet reached = ~first_keys(position(begin_query) - left_ - block) | first_keys(kept_end_ - block);
+    const Index next = position(end_query) + 1;
+    return reached & first_keys(std::min(next + right_, std::max(next, acausal_end_)) - block) & key_set(keys_, block);
   }
 
   Index sequence_ = 0, queries_ = 0, offset_ = 0;

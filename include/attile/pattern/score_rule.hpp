@@ -14,9 +14,11 @@ namespace attile {
 /// threads, with real indices only, and also for some hidden pairs, whose results are dropped.
 class ScoreRule {
  public:
-  /// Consecutive keys of one query.
+  /// Rows of scores, `step` apart, for the same consecutive keys.
   struct Run {
-    int batch, head, query, first_key, keys;
+    int batch;
+    const std::int32_t *heads, *queries;
+    int rows, first_key, keys, step;
   };
 
   ScoreRule() = default;
@@ -29,7 +31,8 @@ class ScoreRule {
   explicit operator bool() const { return rule_ != nullptr; }
 
   double operator()(double score, Index batch, Index head, Index query, Index key) const {
-    apply(Isa::portable, &score, {int(batch), int(head), int(query), int(key), 1});
+    const std::array<std::int32_t, 2> row{std::int32_t(head), std::int32_t(query)};
+    apply(Isa::portable, &score, {int(batch), row.data(), row.data() + 1, 1, int(key), 1, 0});
     return score;
   }
 
@@ -45,12 +48,17 @@ class ScoreRule {
       ATTILE_INLINE static void loop(const void* erased, Real* __restrict scores, Run run) {
     const Rule& rule = *static_cast<const Rule*>(erased);
     constexpr int chunk = 16;  // g++ -O2 vectorises only a loop of known length
-    for (; run.keys >= chunk; run.keys -= chunk, run.first_key += chunk, scores += chunk) {
-      for (int i = 0; i < chunk; ++i)
-        scores[i] = Real(rule(scores[i], run.batch, run.head, run.query, run.first_key + i));
+    for (int row = 0; row < run.rows; ++row, scores += run.step) {
+      const int head = run.heads[row];
+      const int query = run.queries[row];
+      Real* next = scores;
+      int key = run.first_key;
+      int left = run.keys;
+      for (; left >= chunk; left -= chunk, key += chunk, next += chunk) {
+        for (int i = 0; i < chunk; ++i) next[i] = Real(rule(next[i], run.batch, head, query, key + i));
+      }
+      for (int i = 0; i < left; ++i) next[i] = Real(rule(next[i], run.batch, head, query, key + i));
     }
-    for (int i = 0; i < run.keys; ++i)
-      scores[i] = Real(rule(scores[i], run.batch, run.head, run.query, run.first_key + i));
   }
   ATTILE_ALLOW_NARROWING_END
 

@@ -90,15 +90,19 @@ ATTILE_INLINE void relax_cpu() {
 /// Starts loading a cache line. Any address is safe.
 ATTILE_INLINE void prefetch(const void* address) { __builtin_prefetch(address, 0, 2); }
 
-/// While it lives, this thread rounds to nearest, traps nothing and takes subnormals as zero: results then don't
-/// depend on the thread that ran a task, nor speed on the values. It restores the caller's modes and flags.
+enum class Subnormals : bool { kept, flushed };
+
+/// While it lives, this thread rounds to nearest and traps nothing, so results don't depend on the thread that ran a
+/// task. Tasks also take subnormals as zero, so speed doesn't depend on the values; the code around them keeps
+/// subnormals, since a host's pool may start threads there, which would inherit the mode. It restores the caller's
+/// modes and flags.
 class FloatModeScope {
  public:
   FloatModeScope(const FloatModeScope&) = delete;
   FloatModeScope& operator=(const FloatModeScope&) = delete;
 #if ATTILE_X86
-  FloatModeScope() {
-    const unsigned ours = 0x9FC0;  // flush to zero, all exceptions masked, denormals are zero
+  explicit FloatModeScope(Subnormals subnormals = Subnormals::flushed) {
+    const unsigned ours = subnormals == Subnormals::flushed ? 0x9FC0 : 0x1F80;
     asm volatile("stmxcsr %0\n\tldmxcsr %1" : "+m"(saved_) : "m"(ours) : "memory");
   }
   ~FloatModeScope() { asm volatile("ldmxcsr %0" : : "m"(saved_) : "memory"); }
@@ -106,8 +110,8 @@ class FloatModeScope {
  private:
   unsigned saved_ = 0;
 #elif defined(__aarch64__)
-  FloatModeScope() {
-    const unsigned long ours = 1UL << 24;  // flush to zero
+  explicit FloatModeScope(Subnormals subnormals = Subnormals::flushed) {
+    const unsigned long ours = subnormals == Subnormals::flushed ? 1UL << 24 : 0;
     asm volatile("mrs %0, fpcr\n\tmrs %1, fpsr\n\tmsr fpcr, %2" : "=&r"(modes_), "=&r"(flags_) : "r"(ours) : "memory");
   }
   ~FloatModeScope() { asm volatile("msr fpcr, %0\n\tmsr fpsr, %1" : : "r"(modes_), "r"(flags_) : "memory"); }
@@ -115,7 +119,7 @@ class FloatModeScope {
  private:
   unsigned long modes_ = 0, flags_ = 0;
 #else
-  FloatModeScope() {
+  explicit FloatModeScope(Subnormals /*subnormals*/ = Subnormals::flushed) {
     std::feholdexcept(&saved_);
     std::fesetround(FE_TONEAREST);
   }

@@ -21,7 +21,8 @@ class MessagePart {
   MessagePart(std::integral auto number) : kind_(Kind::integer), count_(static_cast<Index>(number)) {}
   MessagePart(double number) : kind_(Kind::real), real_(number) {}
   template <std::size_t Rank>
-  MessagePart(const std::array<Index, Rank>& shape) : kind_(Kind::shape), data_(shape.data()), count_(Rank) {}
+  MessagePart(const std::array<Index, Rank>& shape) : MessagePart(shape.data(), Rank) {}
+  MessagePart(const Index* shape, std::size_t rank) : kind_(Kind::shape), data_(shape), count_(Index(rank)) {}
 
   void append_to(std::string& message) const {
     std::array<char, 32> digits{};

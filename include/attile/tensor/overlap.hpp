@@ -16,6 +16,7 @@ class Footprint {
   template <class T, std::size_t Rank>
   Footprint(const View<T, Rank>& view) : Footprint(view.data(), sizeof(T), view.shape(), view.strides(), sizeof(T)) {}
 
+  MessagePart shape() const { return {shape_, rank}; }
   Index steps(std::size_t axis) const { return shape_[axis] - 1; }
   Index stride(std::size_t axis) const { return std::abs(strides_[axis]) * unit_; }
 
@@ -152,10 +153,11 @@ inline bool same_elements(const AnyView& a, const AnyView& b) {
 
 /// Refuses an output that overlaps itself, or the named input.
 inline void check_distinct(const char* function, const Footprint& out) {
-  if (overlaps_itself(out)) fail(function, {"out overlaps itself: its strides give two indices the same element"});
+  if (overlaps_itself(out))
+    fail(function, {"out ", out.shape(), " overlaps itself: its strides give two indices the same element"});
 }
 inline void check_apart(const char* function, const Footprint& out, const char* name, const Footprint& input) {
-  if (overlap(out, input)) fail(function, {"out overlaps ", name});
+  if (overlap(out, input)) fail(function, {"out ", out.shape(), " overlaps ", name, " ", input.shape(), " in memory"});
 }
 
 }  // namespace attile::detail

@@ -23,6 +23,11 @@ struct PageTable {
   }
 };
 
+/// Where a sequence's tokens start in an array.
+struct Placement {
+  Index batch = 0, token = 0;
+};
+
 /// Keys or values.
 struct TokenSource {
   /// Writes `count` encoded rows as floats, each padded with zeros to `step`.
@@ -34,6 +39,15 @@ struct TokenSource {
   Index encoded_bytes = 0;  ///< of one row, where there is a decoder
 
   Index dim() const { return rows.shape[3]; }
+  /// The bytes of a row, or 0 if they are not side by side.
+  Index dense_bytes() const { return decode ? encoded_bytes : rows.has_dense_rows() ? dim() * rows.element_bytes : 0; }
+
+  ATTILE_NOINLINE std::byte* token(Placement at, Index head, Index key) const {
+    if (!table) return rows.row(at.batch, head, at.token + key);
+    return rows.row(table->page_of(at.batch, key / rows.shape[2]), head, key % rows.shape[2]);
+  }
+  /// How many tokens, from this one on, are evenly spaced.
+  Index tokens_from(Index key) const { return table ? rows.shape[2] - key % rows.shape[2] : block_keys; }
 };
 
 /// One call.
@@ -77,11 +91,6 @@ class RowLayout {
   Index rows_ = 0, lanes_ = 0, panel_vectors_ = 0, lane_rows_ = 0, panels_ = 0, narrow_panels_ = 0;
 };
 
-/// Where a sequence's tokens start in an array.
-struct Placement {
-  Index batch = 0, token = 0;
-};
-
 struct Sequence {
   detail::Pattern pattern;
   RowLayout layout;
@@ -97,6 +106,8 @@ struct Task {
   Range keys;
   /// Where the state goes if these are only part of the keys, from the task's first row. Null writes the output.
   const States<Real>* partial = nullptr;
+  /// The task that this thread is likely to run next, if its inputs are worth prefetching.
+  const Task* next = nullptr;
 
   Range rows() const { return sequence->layout.rows_of(panels); }
 };

@@ -2,12 +2,11 @@
 #pragma once
 
 #include "attile/kernels/attention/task.hpp"
-#include "attile/runtime/scratch.hpp"
+#include "attile/kernels/prefetcher.hpp"
 
 namespace attile::kernels {
 
 // Sizes allow for the widest instruction set.
-inline constexpr Index max_lanes = 16;
 inline constexpr Index max_panel_rows = 48;
 inline constexpr Index max_task_panels = 16;
 
@@ -25,8 +24,10 @@ struct Workspace {
     Real* cleaned;    ///< rows whose NaN and inf are replaced by zeros
   };
 
-  Workspace(Index rows, Index dim, Index value_dim, std::byte* memory) : arena(memory) {
-    rows = padded_dim(rows) + 2 * max_lanes;  // up to two panels are a vector short
+  static constexpr Index prefetch_runs = 2 * block_keys + max_task_panels * max_panel_rows;
+
+  ATTILE_NOINLINE Workspace(Index rows, Index dim, Index value_dim, std::byte* memory) : arena(memory) {
+    rows = padded_dim(rows) + max_panel_rows;  // panels are read and laid out whole, even narrow ones
     dim = padded_dim(dim);
     value_dim = padded_dim(value_dim);
     query = arena.take<std::int32_t>(rows);
@@ -35,20 +36,21 @@ struct Workspace {
     factors = arena.take<Real>(rows);
     scores = arena.take<Real>(tile_keys * max_panel_rows);
     lane_queries = arena.take<Real>(rows * dim);
-    lane_states = take_states(rows, value_dim);
+    lane_sums = arena.take<Real>(rows * value_dim);
     states = take_states(rows, value_dim);
     row_queries = arena.take<Real>(max_lanes * dim);
     total = take_states(rows, value_dim);
     keys = {arena.take<Real>(tile_keys * dim), arena.take<Real>(tile_keys * dim), nullptr};
     values = {arena.take<Real>(tile_keys * value_dim), arena.take<Real>(tile_keys * value_dim),
               arena.take<Real>(tile_keys * value_dim)};
+    runs = arena.take<Prefetcher::Run>(2 * prefetch_runs);
     slopes = arena.take<Real>(rows);
     dropout_keys = {arena.take<std::uint32_t>(rows), arena.take<std::uint32_t>(rows)};
     bias = arena.take<Real>(max_panel_rows * tile_keys);
     rule_scores = arena.take<Real>(max_lanes * tile_keys);
   }
 
-  States<Real> take_states(Index rows, Index step) {
+  ATTILE_NOINLINE States<Real> take_states(Index rows, Index step) {
     return {arena.take<Real>(rows), arena.take<Real>(rows), arena.take<Real>(rows * step), step};
   }
 
@@ -58,10 +60,10 @@ struct Workspace {
     return std::clamp<Index>((Index{256} << 10) / panel_bytes, 2, max_task_panels);
   }
 
-  /// Enough for any task with these dims. The floor keeps it from ever being more for smaller dims.
-  static Index bytes(Index panel_rows, Index dim, Index value_dim) {
-    const Index rows = panels_for(panel_rows, dim, value_dim) * panel_rows + RowLayout::max_few_rows;
-    return std::max(Workspace(rows, dim, value_dim, nullptr).arena.used(), Index{2} << 20);
+  /// Enough for a task with up to this many rows in lanes. The floor keeps it from ever being more for smaller dims.
+  static Index bytes(Index lane_rows, Index dim, Index value_dim) {
+    const Index rows = lane_rows + RowLayout::max_few_rows;
+    return std::max(Workspace(rows, dim, value_dim, nullptr).arena.used(), Index{7} << 18);
   }
 
   detail::Arena arena;
@@ -70,9 +72,10 @@ struct Workspace {
   Real* factors;
   Real* scores;
   Real *lane_queries, *row_queries;
-  States<Real> lane_states;    ///< `weighted` is [panel][value dim][rows of the panel]
+  Real* lane_sums;             ///< [panel][value dim][rows of the panel]
   States<Real> states, total;  ///< over the current span of keys, and over those before it
   Block keys, values;
+  Prefetcher::Run* runs;
   Real* slopes;
   std::array<std::uint32_t*, 2> dropout_keys;
   Real *bias, *rule_scores;

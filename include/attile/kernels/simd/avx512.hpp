@@ -62,22 +62,25 @@ ATTILE_INLINE void narrow(f16* to, Floats vector) {
   _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), _mm512_maskz_cvtps_ph(all_16, vector, _MM_FROUND_TO_NEAREST_INT));
 }
 
-// In these three, a lane holds a pair of bf16 in place of a float.
+// In the rest, a lane holds a pair of bf16 in place of a float.
 
 /// c + a.first * b.first + a.second * b.second
 ATTILE_INLINE Floats pair_dot(Floats a, Floats b, Floats c) { return _mm512_dpbf16_ps(c, __m512bh(a), __m512bh(b)); }
 
-/// Pairs up the low 16 halves of each operand.
-ATTILE_INLINE Floats interleave(Floats first, Floats second) {
-  const Vector<std::uint32_t, 64> lane{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-  return Floats(_mm512_permutex2var_epi16(__m512i(first), __m512i(lane | (lane + 32) << 16), __m512i(second)));
-}
-
-/// Rounds two vectors of floats to nearest, and pairs them up.
-ATTILE_INLINE Floats round_pairs(Floats first, Floats second) {
+/// Pairs up 16 halves of each operand, from the one at `start`.
+ATTILE_INLINE Floats interleave(Floats first, Floats second, std::uint32_t start) {
   const Vector<std::uint32_t, 64> lane{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
   return Floats(
-      _mm512_permutexvar_epi16(__m512i(lane | (lane + 16) << 16), __m512i(_mm512_cvtne2ps_pbh(second, first))));
+      _mm512_permutex2var_epi16(__m512i(first), __m512i((lane + start) | (lane + start + 32) << 16), __m512i(second)));
+}
+
+/// Rounds two vectors of floats to nearest, one after the other.
+ATTILE_INLINE Floats round_both(Floats first, Floats second) { return Floats(_mm512_cvtne2ps_pbh(second, first)); }
+
+/// The same, with each lane of the first beside that lane of the second.
+ATTILE_INLINE Floats round_pairs(Floats first, Floats second) {
+  const Vector<std::uint32_t, 64> lane{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return Floats(_mm512_permutexvar_epi16(__m512i(lane | (lane + 16) << 16), __m512i(round_both(first, second))));
 }
 
 }  // namespace attile::kernels::inline ATTILE_BUILD::avx512

@@ -77,7 +77,9 @@ ATTILE_INLINE void store_bytes(void* to, Floats vector, Index bytes) {
 
 /// A vector of floats from narrower elements.
 ATTILE_INLINE Floats widen(const std::int8_t* from) {
-  return __builtin_convertvector((Vector<std::int32_t, 16>{from[0], from[1], from[2], from[3]}), Floats);
+  std::int8_t bytes[4];
+  std::memcpy(bytes, from, sizeof bytes);
+  return __builtin_convertvector((Vector<std::int32_t, 16>{bytes[0], bytes[1], bytes[2], bytes[3]}), Floats);
 }
 ATTILE_INLINE Vector<std::uint32_t, 16> load_halves(const void* from) {
   Vector<std::uint16_t, 8> halves;
@@ -96,7 +98,8 @@ ATTILE_INLINE Floats widen(const f16* from) {
 
 /// Stores floats as f16, rounded to nearest.
 ATTILE_INLINE void narrow(f16* to, Floats vector) {
-  for (int lane = 0; lane < 4; ++lane) to[lane] = f16(vector[lane]);
+  const f16 halves[4] = {f16(vector[0]), f16(vector[1]), f16(vector[2]), f16(vector[3])};
+  std::memcpy(static_cast<void*>(to), halves, sizeof halves);
 }
 
 }  // namespace attile::kernels::inline ATTILE_BUILD::portable

@@ -121,6 +121,15 @@ template <class V, class Real = LaneOf<V>>
 ATTILE_INLINE Bits<Real> is_finite(V x) {
   return (Bits<Real>(opaque(x)) & exponent_bits<Real>) != exponent_bits<Real>;
 }
+/// `result`, which came from x through min or max. -ffast-math may swap their operands, and so lose a NaN.
+template <class V, class Real = LaneOf<V>>
+ATTILE_INLINE V keeping_nan([[maybe_unused]] V x, V result) {
+#if __FINITE_MATH_ONLY__
+  return V(Bits<Real>(result) | ((Bits<Real>(opaque(x)) & ~sign_bit<Real>) > exponent_bits<Real>));
+#else
+  return result;
+#endif
+}
 template <class V, class Real = LaneOf<V>>
 ATTILE_INLINE V abs(V x) {
   return V(Bits<Real>(x) & ~sign_bit<Real>);

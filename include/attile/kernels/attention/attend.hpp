@@ -1,0 +1,73 @@
+// One task of the forward pass, from Q to the output.
+#pragma once
+
+#include "attile/kernels/attention/few_queries.hpp"
+#include "attile/kernels/attention/many_queries.hpp"
+
+namespace attile::kernels::inline ATTILE_BUILD {
+
+/// Keys summed in one running state before it is merged into the total, so that rounding error stays level with length.
+inline constexpr Index span_keys = 4096;
+
+/// Writes rows whose state is over all their keys: their output, or the state itself if the caller asked for that.
+template <class Real>
+ATTILE_NOINLINE void write_result(const Job& job, const Task<Real>& task, const Loops<Real>& loops,
+                                  const QueryRows<Real>& rows, const States<Real>& states, Real* factors) {
+  const Placement at = task.sequence->out;
+  const std::vector<float>& sinks = job.options->sinks;
+  if (!job.sum && sinks.empty() && !task.partial) {
+    detail::invert_sums(states.sum, padded_dim(rows.count), factors);
+  } else {
+    for (Index row = 0; row < rows.count; ++row) {
+      const Index head = rows.head[row];
+      factors[row] =
+          job.sum ? 1 : normalizer(states.maximum[row], states.sum[row], sinks.empty() ? nullptr : sinks.data() + head);
+      if (!job.sum) continue;
+      *reinterpret_cast<Real*>(job.maximum.row(at.batch, head, at.token + rows.query[row])) = states.maximum[row];
+      *reinterpret_cast<Real*>(job.sum.row(at.batch, head, at.token + rows.query[row])) = states.sum[row];
+    }
+  }
+  loops.rows.write(states.weighted, states.step, factors, rows.in(job.out, at));
+}
+
+/// For a task whose `partial` holds the merged states of all its splits.
+template <class Real>
+void finish(const Job& job, const Task<Real>& task, const Loops<Real>& loops, std::byte* scratch) {
+  const Workspace<Real> memory(task.rows().size(), job.k.dim(), job.v.dim(), scratch);
+  write_result(job, task, loops, QueryRows<Real>(job, task, loops, memory), *task.partial, memory.factors);
+}
+
+template <class Real>
+ATTILE_NOINLINE void attend(const Job& job, const Task<Real>& task, const Loops<Real>& loops, std::byte* scratch) {
+  Context<Real> context(job, task, loops, scratch);
+  ManyQueries<Real> many(context);
+  FewQueries<Real> few(context);
+  const bool has_few = !few.rows().empty();
+  const RowList q = context.rows.in(job.q, task.sequence->queries);
+  many.read_queries(q);
+  if (has_few) few.read_queries(q);
+
+  const Index rows = context.rows.count;
+  const States<Real>& total = context.memory.total;
+  for (bool is_first = true; is_first || context.upcoming != context.no_block; is_first = false) {
+    const States<Real>& states = is_first ? total : context.memory.states;
+    states.clear(padded_dim(rows));
+    many.start(states);
+    if (has_few) few.start(states);
+    for (const Index span = context.upcoming / span_keys;
+         context.upcoming / span_keys == span && context.next_block();) {
+      many.attend_block();
+      if (has_few) few.attend_block();
+    }
+    many.finish();
+    states.scale_maxima(padded_dim(rows), context.steps.unit());
+    if (!is_first) merge_states(total, states, rows, job.v.dim());
+  }
+  if (task.partial) {
+    task.partial->assign(total, rows);
+  } else {
+    write_result(job, task, loops, context.rows, total, context.memory.factors);
+  }
+}
+
+}  // namespace attile::kernels::inline ATTILE_BUILD

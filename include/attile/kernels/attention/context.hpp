@@ -1,0 +1,141 @@
+// The parts that the kernels of one task share, and its walk over the blocks of keys.
+#pragma once
+
+#include "attile/kernels/attention/block_source.hpp"
+#include "attile/kernels/attention/score_steps.hpp"
+
+namespace attile::kernels::inline ATTILE_BUILD {
+
+template <class Real>
+class Context {
+ public:
+  static constexpr Index no_block = std::numeric_limits<Index>::max();
+
+  ATTILE_NOINLINE Context(const Job& for_job, const Task<Real>& for_task, const Loops<Real>& for_loops,
+                          std::byte* scratch)
+      : job(for_job),
+        task(for_task),
+        loops(for_loops),
+        memory(task.rows().size(), job.k.dim(), job.v.dim(), scratch),
+        rows(job, task, loops, memory),
+        visibility(job, task, loops, rows, memory),
+        steps(job, task, loops, rows, visibility, memory),
+        keys(job.k, task, loops, memory.keys),
+        values(job.v, task, loops, memory.values),
+        first_row_(task.rows().begin),
+        queries_(rows.queries_of({0, rows.count})),
+        soon_(memory.runs, memory.prefetch_runs),
+        later_(memory.runs + memory.prefetch_runs, memory.prefetch_runs) {
+    const Sequence& sequence = *task.sequence;
+    lane_rows = std::min(rows.count, sequence.layout.lane_rows() - first_row_);
+    Range limits = task.keys;
+    if (const BlockMask& mask = job.options->block_mask) {
+      const Range blocks{limits.begin / block_keys, detail::ceil_div(limits.end, block_keys)};
+      limits = limits.within(mask.bounds(sequence.pattern.sequence(), rows.heads, queries_, blocks));
+    }
+    runs_ = {sequence.pattern.kept_run(queries_).within(limits), sequence.pattern.sliding_run(queries_).within(limits)};
+    look_ahead(0);
+    if (task.next) queue_for_later(*task.next);
+  }
+
+  /// Moves to the next block in which the pattern shows any row a key. False if there is none.
+  bool next_block() {
+    if (upcoming == no_block) return false;
+    block = upcoming;
+    keys.advance();
+    values.advance();
+    look_ahead(block + block_keys);
+    return true;
+  }
+
+  /// What to request from memory now: the next block, or else this task's output and the next task's start.
+  Prefetcher& prefetcher() { return soon_.is_idle() ? later_ : soon_; }
+
+  /// The rows of one of the sequence's panels, counted from the task's first, in whole vectors.
+  ATTILE_NOINLINE Range rows_of(Index panel) const {
+    const RowLayout& layout = task.sequence->layout;
+    return {layout.first_row(panel) - first_row_, loops.rows.padded(layout.first_row(panel + 1) - first_row_)};
+  }
+
+  /// The shortest run of keys that holds these and can be multiplied.
+  Range span_of(KeySet seen) const {
+    const Range span = detail::span_of(seen);
+    return {span.begin & (loops.paired ? -2 : -1), span.end};
+  }
+
+  /// Applies the score steps, and readies the values for a product with the tile's weights.
+  void prepare(const Tile<Real>& tile) {
+    const KeySet spare_half = loops.paired && tile.keys.end % 2 != 0 ? KeySet{3} << (tile.keys.end - 1) : 0;
+    values.clean(steps.apply(tile) | spare_half);
+  }
+
+  /// After that product: gives the values' NaN and inf to the rows that see them.
+  ATTILE_COLD ATTILE_NOINLINE void restore_values(const Tile<Real>& tile, Real* sums, Index row_step, Index dim_step) {
+    for (Index row = tile.rows.begin; row < tile.rows.end; ++row, sums += row_step) {
+      KeySet seen = *visibility.sets_from(row) & values.unclean() & detail::key_set(tile.keys, 0);
+      for (; seen; seen &= seen - 1) values.restore(std::countr_zero(seen), sums, dim_step);
+    }
+  }
+
+  const Job& job;
+  const Task<Real>& task;
+  const Loops<Real>& loops;
+  const Workspace<Real> memory;
+  const QueryRows<Real> rows;
+  Visibility<Real> visibility;
+  ScoreSteps<Real> steps;
+  BlockSource<Real> keys, values;
+  Index lane_rows = 0;  ///< how many rows go into vector lanes; the others are the few
+  Index block = 0, upcoming = no_block;
+
+ private:
+  ATTILE_NOINLINE void look_ahead(Index from) {
+    upcoming = no_block;
+    for (const Range run : runs_) {
+      const Range rest = run.within({from, run.end});
+      if (!rest.empty()) upcoming = std::min(upcoming, rest.begin & -block_keys);
+    }
+    soon_.clear();
+    if (upcoming == no_block) return;
+    const KeySet seen = task.sequence->pattern.seen_by_some(queries_, upcoming);
+    keys.look_ahead(upcoming, seen, soon_);
+    if (job.v.rows) values.look_ahead(upcoming, seen, soon_);
+    for (const AnyView* array : {&job.options->bias.any_view(), &job.options->mask.any_view()}) {
+      if (!*array || array->strides[3] != array->element_bytes) continue;
+      AnyView part = *array;
+      part.data += upcoming * part.element_bytes;
+      part.shape[3] = detail::span_of(seen).end;
+      queue_rows(soon_, part, {task.sequence->pattern.sequence(), 0}, task.kv_head, queries_);
+    }
+  }
+
+  ATTILE_NOINLINE void queue_rows(Prefetcher& queue, const AnyView& array, Placement at, Index kv_head,
+                                  Range queries) const {
+    const Index heads = array.strides[1] == 0 ? 1 : job.group;
+    for (Index head = kv_head * job.group; head < kv_head * job.group + heads && array.has_dense_rows(); ++head) {
+      queue.add(array.row(at.batch, head, at.token + queries.begin), array.strides[2], queries.size(),
+                array.shape[3] * array.element_bytes);
+    }
+  }
+
+  ATTILE_NOINLINE void queue_for_later(const Task<Real>& next) {
+    if (!task.partial) queue_rows(later_, job.out, task.sequence->out, task.kv_head, queries_);
+    const Sequence& sequence = *next.sequence;
+    const Range queries{next.rows().begin / job.group, detail::ceil_div(next.rows().end, job.group)};
+    queue_rows(later_, job.q, sequence.queries, next.kv_head, queries);
+    const Range first = sequence.pattern.sliding_run(queries).within(next.keys);
+    if (first.empty()) return;
+    for (const TokenSource* source : {&job.k, &job.v}) {
+      const Index count = std::min({first.size(), block_keys, source->tokens_from(first.begin)});
+      later_.add(source->token(sequence.keys, next.kv_head, first.begin), source->rows.strides[2], count,
+                 source->dense_bytes());
+    }
+  }
+
+  Index first_row_;
+  Range queries_;
+  std::array<Range, 2> runs_;
+  Prefetcher soon_, later_;
+};
+
+}  // namespace attile::kernels::inline ATTILE_BUILD

@@ -1,0 +1,107 @@
+// Attention for a few rows, as in decoding, where reading K and V is most of the cost.
+//
+// The dims are in the vector lanes for both products, and the keys for the softmax between them. K and V are read
+// once for all the rows, and while one block is worked on the next is requested from memory at an even pace.
+#pragma once
+
+#include "attile/kernels/attention/context.hpp"
+
+namespace attile::kernels::inline ATTILE_BUILD {
+
+template <class Real>
+class FewQueries {
+ public:
+  explicit FewQueries(Context<Real>& context)
+      : context_(context),
+        loops_(context.loops),
+        memory_(context.memory),
+        rows_{context.lane_rows, context.rows.count},
+        dim_(context.job.k.dim()),
+        stored_bytes_(loops_.lanes() * size_in_bytes(loops_.stored)),
+        key_vectors_(vectors_of(loops_.paired ? dim_ / 2 : dim_)),
+        value_vectors_(vectors_of(context.job.v.dim())) {}
+
+  Range rows() const { return rows_; }
+
+  ATTILE_NOINLINE void read_queries(const RowList& q) const {
+    const Index step = padded_dim(dim_);
+    const RowList few{q.starts + rows_.begin, rows_.size(), dim_, q.step, q.type};
+    if (loops_.paired) {
+      loops_.copy_rows(few, reinterpret_cast<std::byte*>(memory_.row_queries), step * Index{sizeof(Real)});
+    } else {
+      loops_.rows.read(few, memory_.row_queries, step);
+    }
+    std::fill_n(memory_.row_queries + rows_.size() * step, step, Real(0));  // the spare row of Dots
+  }
+
+  void start(const States<Real>& states) {
+    states_ = states.from_row(rows_.begin);
+    std::fill_n(states_.weighted, rows_.size() * states_.step, Real(0));
+  }
+
+  ATTILE_NOINLINE void attend_block() {
+    if (!context_.visibility.find(rows_, context_.block)) return;
+    Prefetcher& prefetcher = context_.prefetcher();
+    const Tile<Real> tile = multiply_keys(context_.visibility.seen_by(rows_).by_some, prefetcher);
+    context_.prepare(tile);
+    loops_.softmax_rows(tile, context_.steps.unit(), states_);
+    if (context_.steps.has_dropout()) context_.steps.drop(tile);
+    rows_.size() <= max_single_rows ? weigh_each_row(tile, prefetcher) : weigh_together(tile, prefetcher);
+    if (context_.values.unclean()) context_.restore_values(tile, states_.weighted, states_.step, 1);
+  }
+
+  /// q.k for the shortest run of keys that holds `keys`.
+  Tile<Real> multiply_keys(KeySet keys, Prefetcher& prefetcher) const {
+    const Range span = context_.span_of(keys);
+    std::byte* const* k = context_.keys.rows(loops_.paired ? 2 * stored_bytes_ : stored_bytes_);
+    loops_.dot_products({rows_.size(), memory_.row_queries, padded_dim(dim_), k, span, key_vectors_, memory_.scores},
+                        prefetcher);
+    return {memory_.scores, tile_keys, false, rows_, context_.block, span};
+  }
+
+ private:
+  /// Past this many rows the micro-kernel wins, although half types must first be staged for it.
+  static constexpr Index max_single_rows = 2;
+
+  Index vectors_of(Index count) const {
+    return (count + loops_.lanes() - 1) >> std::countr_zero(static_cast<unsigned>(loops_.lanes()));
+  }
+
+  void weigh_each_row(const Tile<Real>& tile, Prefetcher& prefetcher) const {
+    std::byte* const* v = context_.values.rows(stored_bytes_) + tile.keys.begin;
+    const Index ticks = rows_.size() * detail::ceil_div(value_vectors_, 4) * detail::ceil_div(tile.keys.size(), 4);
+    prefetcher.set_lines_for_each_tick(prefetcher.lines() / 2 / std::max<Index>(ticks, 1) + 1);
+    for (Index row = 0; row < rows_.size(); ++row) {
+      loops_.weigh_values(tile.scores + row * tile_keys + tile.keys.begin, v, tile.keys.size(), value_vectors_,
+                          states_.from_row(row).weighted, prefetcher);
+    }
+  }
+
+  void weigh_together(const Tile<Real>& tile, Prefetcher& prefetcher) const {
+    const TileShape shape = tile_shape(loops_.isa);
+    const int halve = loops_.paired ? 1 : 0;
+    const Index first = tile.keys.begin >> halve;
+    const Index depth = (tile.keys.size() + halve) >> halve;
+    const Index ticks = detail::ceil_div(value_vectors_, shape.vectors) * detail::ceil_div(rows_.size(), shape.rows) *
+                        detail::ceil_div(depth, steps_for_each_tick);
+    prefetcher.set_lines_for_each_tick(prefetcher.lines() / 2 / (ticks + 1) + 1);
+    prefetcher.tick();
+    if (loops_.paired) loops_.pair_up(tile);
+    const auto v = loops_.paired ? context_.values.key_pairs() : context_.values.reals(true);
+    for (Index i = 0; i < value_vectors_; i += shape.vectors) {
+      const Index column = i * loops_.lanes();
+      loops_.multiply({rows_.size(), depth, tile.scores + first, tile_keys, 1, states_.weighted + column, states_.step,
+                       ones<Real>.data(), nullptr, &prefetcher},
+                      {v.at(first) + column, v.step}, std::min(shape.vectors, value_vectors_ - i));
+    }
+  }
+
+  Context<Real>& context_;
+  const Loops<Real>& loops_;
+  const Workspace<Real>& memory_;
+  Range rows_;
+  Index dim_, stored_bytes_, key_vectors_, value_vectors_;
+  States<Real> states_{};
+};
+
+}  // namespace attile::kernels::inline ATTILE_BUILD

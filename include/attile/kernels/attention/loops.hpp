@@ -1,0 +1,90 @@
+// The vector loops that attention is made of. They alone are compiled for each instruction set (loops/*.inl); the
+// code that walks the blocks and panels, in this folder, is compiled once and calls them through this table.
+#pragma once
+
+#include "attile/kernels/attention/workspace.hpp"
+#include "attile/kernels/product.hpp"
+#include "attile/kernels/rows.hpp"
+
+namespace attile::kernels {
+
+/// The scores of some rows for some keys of one block, with either the rows or the keys in the vector lanes.
+template <class Real>
+struct Tile {
+  Real* scores;  ///< of the first row, for the block's first key
+  Index step;    ///< to the next key if rows are in the lanes, and otherwise to the next row
+  bool rows_in_lanes;
+  Range rows;   ///< counted from the task's first; whole vectors, if they are in the lanes
+  Index block;  ///< the block's first key
+  Range keys;   ///< within the block
+
+  /// The keys of the vectors that hold `some`.
+  Range covering(Range some, Index lanes) const {
+    return rows_in_lanes ? some : Range{some.begin & -lanes, (some.end + lanes - 1) & -lanes};
+  }
+};
+
+/// scores[row * tile_keys + key] = q[row] . k[key]
+template <class Real>
+struct Dots {
+  Index rows;  ///< q and scores have room for one more
+  const Real* q;
+  Index q_step;
+  std::byte* const* k;
+  Range keys;
+  Index vectors;  ///< along the dim
+  Real* scores;
+};
+
+/// Arrays "of rows" start at the tile's first row.
+template <class Real>
+struct Loops {
+  Isa isa;
+  ElementType stored;  ///< of the keys and values that are read in place
+  /// Q, K, the weights and V are multiplied as pairs of bf16, two products to an instruction.
+  bool paired;
+  RowLoops<Real> rows;
+  void (*multiply)(const Product<Real>&, Lines<Real>, Index vectors);
+
+  /// starts[i] = first + i * step. It may write up to a vector more.
+  void (*point)(std::byte** starts, std::byte* first, Index step, Index count);
+  /// Copies rows as they are, each padded with zeros to whole vectors.
+  void (*copy_rows)(const RowList& from, std::byte* to, Index to_step);
+  /// Which of these keys' rows hold a NaN or an infinity.
+  KeySet (*not_finite)(std::byte* const* rows, KeySet keys, Index bytes, ElementType type);
+
+  /// Clears the bit of each key whose entry is false, or -inf. The second says whether any other entry is not 0.
+  void (*keep_true)(const RowList& mask, KeySet* sets);
+  bool (*keep_above_minus_infinity)(const RowList& entries, Index first_key, KeySet* sets);
+
+  /// score = clamp(cap * tanh(score * scale / cap), clip), where a cap or clip of 0 is none.
+  void (*scale_and_cap)(const Tile<Real>&, Real scale, Real cap, Real clip);
+  /// score = score * scale + slope * |offset + query - key|, with slopes and queries of rows.
+  void (*add_distances)(const Tile<Real>&, Real scale, const Real* slopes, const std::int32_t* queries, Index offset);
+  /// -inf for each of `keys` that is not in its row's set. By selection, so that a hidden NaN goes too.
+  void (*mask)(const Tile<Real>&, Range keys, const KeySet* sets);
+  /// `low` and `high` are the halves of each row's Dropout::row_key.
+  void (*drop)(const Tile<Real>&, const Dropout&, const std::uint32_t* low, const std::uint32_t* high);
+
+  /// One step of the online softmax, for rows in the lanes: scores times `unit` become weights. `largest` is the new
+  /// maximum if the product found it, or null. `keep` gets what the earlier weighted values are to be multiplied by.
+  void (*softmax_columns)(const Tile<Real>&, Real unit, const Real* largest, const States<Real>&, Real* keep,
+                          bool pair_up);
+  /// The same for keys in the lanes, which rescales the weighted values itself.
+  void (*softmax_rows)(const Tile<Real>&, Real unit, const States<Real>&);
+
+  /// It requests half of the prefetcher's lines on the way.
+  void (*dot_products)(const Dots<Real>&, Prefetcher&);
+  /// sums += weights . v, for one row. It ticks once for each 4 keys, of each 4 vectors.
+  void (*weigh_values)(const Real* weights, std::byte* const* v, Index keys, Index vectors, Real* sums, Prefetcher&);
+
+  // Only if paired.
+  /// Each Real of row i of `to` is one dim of rows 2i and 2i + 1.
+  void (*interleave_rows)(const RowList& from, Real* to, Index to_step) = nullptr;
+  /// Rounds weights in place. A pair takes its even key's place if rows are in the lanes, and otherwise half that.
+  void (*pair_up)(const Tile<Real>&) = nullptr;
+
+  Index lanes() const { return rows.lanes; }
+};
+
+}  // namespace attile::kernels

@@ -1,0 +1,89 @@
+// Loops over the rows of a block of keys, values, mask or bias. loops.hpp says what each does.
+
+inline void point(std::byte** starts, std::byte* first, Index step, Index count) {
+  using Addresses = Vector<std::uintptr_t, tile.vector_bytes>;
+  constexpr Index together = tile.vector_bytes / Index{sizeof first};
+  constexpr std::uintptr_t indices[8] = {0, 1, 2, 3, 4, 5, 6, 7};
+  Addresses addresses = load_as<Addresses>(indices) * std::uintptr_t(step) + reinterpret_cast<std::uintptr_t>(first);
+  for (Index i = 0; i < count; i += together, addresses += std::uintptr_t(together * step)) {
+    std::memcpy(static_cast<void*>(starts + i), &addresses, sizeof addresses);
+  }
+}
+
+/// A vector of bytes, or as many as are left.
+ATTILE_INLINE Floats load_up_to(const std::byte* from, Index bytes) {
+  return bytes >= tile.vector_bytes ? load_as<Floats>(from) : load_bytes(from, bytes);
+}
+
+inline void copy_rows(const RowList& from, std::byte* to, Index to_step) {
+  const Index bytes = from.columns * size_in_bytes(from.type);
+  for (Index row = 0; row < from.count; ++row, to += to_step) {
+    const std::byte* source = from.starts[row];
+    for (Index i = 0; i < bytes; i += tile.vector_bytes)
+      store(reinterpret_cast<float*>(to + i), load_up_to(source + i, bytes - i));
+  }
+}
+
+inline KeySet not_finite(std::byte* const* rows, KeySet keys, Index bytes, ElementType type) {
+  using Bytes = Vector<std::uint64_t, tile.vector_bytes>;
+  const detail::FloatFields fields = detail::float_fields(type);
+  KeySet found = 0;
+  for (; keys; keys &= keys - 1) {
+    const std::byte* row = rows[std::countr_zero(keys)];
+    Bytes carries{};
+    for (Index i = 0; i < bytes; i += tile.vector_bytes) {
+      carries |= (Bytes(load_up_to(row + i, bytes - i)) & fields.exponents) + fields.lowest_exponent_bits;
+    }
+    if (any(Bits<float>(carries & fields.signs))) found |= keys & -keys;
+  }
+  return found;
+}
+
+inline void keep_true(const RowList& mask, KeySet* sets) {
+  KeySet allowed = 0;
+  for (Index row = 0; row < mask.count; ++row) {
+    if (row == 0 || mask.starts[row] != mask.starts[row - 1]) {  // a broadcast row is read once
+      allowed = 0;
+      for (Index key = 0; key < mask.columns; key += tile.vector_bytes) {
+        const Floats bytes = load_up_to(mask.starts[row] + key, mask.columns - key);
+        allowed |= true_bytes(&bytes) << key;
+      }
+    }
+    sets[row] &= allowed;
+  }
+}
+
+template <class Real>
+bool keep_above_minus_infinity(const RowList& entries, Index first_key, KeySet* sets) {
+  const auto [starts, count, keys, step, type] = entries;
+  const Bits<Real> hiding = minus_infinity_bits<Real>();
+  Bits<Real> others{};
+  KeySet allowed = 0;
+  for (Index row = 0; row < count; ++row) {
+    if (row == 0 || starts[row] != starts[row - 1]) {
+      allowed = 0;
+      for (Index key = 0; key < keys; key += lanes<Real>) {
+        const auto bits = Bits<Real>(load(reinterpret_cast<const Real*>(starts[row]) + key, keys - key));
+        allowed |= unequal_lanes(bits, hiding) << key;
+        others |= bits & (bits != hiding);
+      }
+    }
+    sets[row] &= allowed << first_key;
+  }
+  return any(others & ~sign_bit<Real>);
+}
+
+template <class Real>
+void interleave_rows(const RowList& from, Real* to, Index to_step) {
+  const auto [starts, count, columns, step, type] = from;
+  for (Index row = 0; row < count; row += 2, to += to_step) {
+    const std::byte* even = starts[row];
+    const std::byte* odd = starts[row + 1 < count ? row + 1 : row];
+    for (Index i = 0; i < columns; i += 2 * lanes<Real>) {
+      const auto first = Vec<Real>(load_up_to(even + 2 * i, 2 * (columns - i)));
+      const auto second = Vec<Real>(load_up_to(odd + 2 * i, 2 * (columns - i)));
+      store(to + i, interleave(first, second, 0));
+      if (i + lanes<Real> < columns) store(to + i + lanes<Real>, interleave(first, second, lanes<Real>));
+    }
+  }
+}

@@ -1,0 +1,75 @@
+// One step of the online softmax: a new maximum, the tile's weights under it, and what that makes of the earlier sums.
+
+template <class Real, bool Paired>
+void softmax_columns(const Tile<Real>& of, Real unit, const Real* largest, const States<Real>& state, Real* keep,
+                     bool pair_up) {
+  constexpr Index step = tile.vectors * lanes<Real>;
+  const Index keys = of.keys.size();
+  const Vec<Real> factor = splat(unit * log2e<Real>);
+  for (Index lane = 0, rows = of.rows.size(); lane < rows; lane += lanes<Real>) {
+    Real* scores = of.scores + of.keys.begin * step + lane;
+    const Real* const last = scores + (keys - 1) * step;
+    const Vec<Real> before = load(state.maximum + lane);
+    Vec<Real> after = load(largest ? largest + lane : last);
+    if (!largest) {
+      Vec<Real> other = before;
+      for (const Real* score = scores; score < last; score += 2 * step) {
+        after = max(after, load(score));
+        other = max(other, load(score + step));
+      }
+      after = max(after, other);
+    }
+    const Vec<Real> shift = softmax_shift(after);
+    const Vec<Real> kept = shifted_exp2(before, shift, factor);
+    if (keys % 2 != 0) store(scores + keys * step, minus_infinity<Real>());
+    Vec<Real> total{};
+    for (; scores <= last; scores += 2 * step) {
+      const Vec<Real> even = shifted_exp2(load(scores), shift, factor);
+      const Vec<Real> odd = shifted_exp2(load(scores + step), shift, factor);
+      total += even + odd;
+      if constexpr (Paired) {
+        if (pair_up) {
+          store(scores, round_pairs(even, odd));
+          continue;
+        }
+      }
+      store(scores, even);
+      store(scores + step, odd);
+    }
+    store(keep + lane, kept);
+    store(state.maximum + lane, after);
+    store(state.sum + lane, multiply_add(load(state.sum + lane), kept, total));
+  }
+}
+
+template <class Real>
+void softmax_rows(const Tile<Real>& of, Real unit, const States<Real>& state) {
+  const auto [begin, end] = of.covering(of.keys, lanes<Real>);
+  const auto [maxima, sums, all_weighted, columns] = state;
+  const Vec<Real> factor = splat(unit * log2e<Real>);
+  for (Index row = 0, rows = of.rows.size(); row < rows; ++row) {
+    Real* const scores = of.scores + row * of.step;
+    Vec<Real> after = splat(maxima[row]);
+    const Vec<Real> before = after;
+    for (Index key = begin; key < end; key += lanes<Real>) after = max(after, load(scores + key));
+    // Most blocks raise no maximum, and then the weights need not wait for a search across the lanes.
+    if (any(Bits<Real>(after) != Bits<Real>(before))) {
+      after = max_of_lanes(after);
+      const Vec<Real> kept = shifted_exp2(before, softmax_shift(after), factor);
+      maxima[row] = after[0];
+      sums[row] *= kept[0];
+      Real* const weighted = all_weighted + row * columns;
+      for (Index i = 0; i < columns; i += lanes<Real>) store(weighted + i, load(weighted + i) * kept);
+    } else {
+      after = before;
+    }
+    const Vec<Real> shift = softmax_shift(after);
+    Vec<Real> total{};
+    for (Index key = begin; key < end; key += lanes<Real>) {
+      const Vec<Real> weights = shifted_exp2(load(scores + key), shift, factor);
+      store(scores + key, weights);
+      total += weights;
+    }
+    sums[row] += sum_of_lanes(total)[0];
+  }
+}

@@ -1,0 +1,66 @@
+// Which query and head each row of a task is, and where it lies in the caller's arrays.
+#pragma once
+
+#include "attile/kernels/attention/loops.hpp"
+
+namespace attile::kernels::inline ATTILE_BUILD {
+
+/// Rows count from the task's first. Spare lanes of the last vector repeat the last row; their results are dropped.
+template <class Real>
+class QueryRows {
+ public:
+  ATTILE_NOINLINE QueryRows(const Job& job, const Task<Real>& task, const Loops<Real>& loops,
+                            const Workspace<Real>& memory)
+      : count(task.rows().size()),
+        heads{task.kv_head * job.group, (task.kv_head + 1) * job.group},
+        query(memory.query),
+        head(memory.head),
+        loops_(loops),
+        starts_(memory.starts) {
+    const Index first = task.rows().begin;
+    const auto first_head = static_cast<std::int32_t>(heads.begin);
+    const auto end_head = static_cast<std::int32_t>(heads.end);
+    auto next_query = static_cast<std::int32_t>(first / job.group);
+    auto next_head = static_cast<std::int32_t>(first_head + first % job.group);
+    for (Index row = 0, end = loops.rows.padded(count); row < end; ++row) {
+      memory.query[row] = next_query;
+      memory.head[row] = next_head;
+      if (row + 1 < count && ++next_head == end_head) {
+        next_head = first_head;
+        ++next_query;
+      }
+    }
+  }
+
+  Range queries_of(Range rows) const { return {query[rows.begin], Index{query[rows.end - 1]} + 1}; }
+
+  /// Where some rows start in an array of [heads, queries] at `base`. `starts` has room for a vector more.
+  ATTILE_NOINLINE void locate(Range rows, const AnyView& array, std::byte* base, std::byte** starts) const {
+    const Index head_step = array.strides[1];
+    const Index query_step = array.strides[2];
+    Index row = rows.begin;
+    if (heads.size() == 1) {
+      row = std::min(rows.end, count);
+      loops_.point(starts, base + heads.begin * head_step + query[rows.begin] * query_step, query_step,
+                   row - rows.begin);
+    }
+    for (; row < rows.end; ++row) starts[row - rows.begin] = base + head[row] * head_step + query[row] * query_step;
+  }
+
+  /// The rows in a [batch, heads, queries, columns] array. The list lasts until the next is made.
+  ATTILE_NOINLINE RowList in(const AnyView& array, Placement at) const {
+    locate({0, loops_.rows.padded(count)}, array, array.row(at.batch, 0, at.token), starts_);
+    return {starts_, count, array.shape[3], array.strides[3], array.type};
+  }
+
+  const Index count;
+  const Range heads;
+  const std::int32_t* const query;
+  const std::int32_t* const head;
+
+ private:
+  const Loops<Real>& loops_;
+  std::byte** starts_;
+};
+
+}  // namespace attile::kernels::inline ATTILE_BUILD

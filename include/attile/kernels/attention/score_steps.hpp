@@ -1,0 +1,127 @@
+// Everything between q.k and the softmax, and dropout after it, on a tile in the L1 cache. Steps are chosen at run
+// time for each tile, so options don't multiply the kernel's instances.
+#pragma once
+
+#include "attile/kernels/attention/visibility.hpp"
+
+namespace attile::kernels::inline ATTILE_BUILD {
+
+template <class Real>
+class ScoreSteps {
+ public:
+  ScoreSteps(const Job& job, const Task<Real>& task, const Loops<Real>& loops, const QueryRows<Real>& rows,
+             Visibility<Real>& visibility, const Workspace<Real>& memory)
+      : options_(*job.options),
+        pattern_(task.sequence->pattern),
+        loops_(loops),
+        rows_(rows),
+        visibility_(visibility),
+        memory_(memory),
+        scale_(static_cast<Real>(job.scale)),
+        has_own_pass_(options_.softcap != 0 || options_.clip != 0 || options_.score_rule),
+        // A plain scale costs nothing: the softmax folds it into its own multiplication.
+        is_plain_(job.scale > 1e-9 && job.scale < 1e9 && !has_own_pass_ && !options_.bias && !has_alibi()) {
+    if (has_alibi() || has_dropout()) describe_rows();
+  }
+
+  /// Whether scores are just q.k, but for hidden ones.
+  bool is_plain() const { return is_plain_; }
+  /// What the scores that apply() leaves are still to be multiplied by.
+  Real unit() const { return is_plain_ ? scale_ : 1; }
+  bool has_dropout() const { return options_.dropout.probability > 0; }
+
+  /// Turns q.k into scores, with -inf where hidden. Returns the keys that are hidden from any of the rows.
+  ATTILE_NOINLINE KeySet apply(const Tile<Real>& tile) {
+    if (!is_plain_) change(tile);
+    const KeySet not_for_all = ~visibility_.seen_by(tile.rows).by_all;
+    const KeySet hidden = detail::key_set(tile.covering(tile.keys, loops_.lanes()), 0) & not_for_all;
+    if (hidden) loops_.mask(tile, detail::span_of(hidden), visibility_.sets_from(tile.rows.begin));
+    return detail::key_set(tile.keys, 0) & not_for_all;
+  }
+
+  void drop(const Tile<Real>& tile) const {
+    loops_.drop(tile, options_.dropout, memory_.dropout_keys[0] + tile.rows.begin,
+                memory_.dropout_keys[1] + tile.rows.begin);
+  }
+
+ private:
+  bool has_alibi() const { return !options_.alibi_slopes.empty(); }
+
+  ATTILE_NOINLINE void describe_rows() const {
+    for (Index row = 0; row < loops_.rows.padded(rows_.count); ++row) {
+      if (has_alibi()) memory_.slopes[row] = -options_.alibi_slopes.data()[rows_.head[row]];
+      if (!has_dropout()) continue;
+      const std::uint64_t key =
+          options_.dropout.row_key(pattern_.sequence(), rows_.head[row], pattern_.position(rows_.query[row]));
+      memory_.dropout_keys[0][row] = static_cast<std::uint32_t>(key);
+      memory_.dropout_keys[1][row] = static_cast<std::uint32_t>(key >> 32);
+    }
+  }
+
+  /// The scale rides on the first step that there is.
+  void change(const Tile<Real>& tile) {
+    Real scale = scale_;
+    if (has_own_pass_ || (!visibility_.bias_adds() && !has_alibi())) {
+      constexpr double largest = std::numeric_limits<Real>::max();
+      const auto representable = [](double limit) {
+        return Real(limit == 0 ? 0 : std::clamp(limit, 1e8 / largest, largest / 1e8));
+      };
+      loops_.scale_and_cap(tile, std::exchange(scale, Real(1)), representable(options_.softcap),
+                           representable(options_.clip));
+    }
+    if (options_.score_rule) apply_rule(tile);
+    if (visibility_.bias_adds()) add_bias(tile, std::exchange(scale, Real(1)));
+    if (has_alibi()) {
+      loops_.add_distances(tile, scale, memory_.slopes + tile.rows.begin, rows_.query + tile.rows.begin,
+                           pattern_.position(0));
+    }
+  }
+
+  /// The rule runs along the keys of one query, where its other arguments are constants.
+  ATTILE_NOINLINE void apply_rule(Tile<Real> tile) {
+    tile.keys.begin = std::max(tile.keys.begin, pattern_.keys().begin - tile.block);  // a pair may start in the padding
+    const Index keys = tile.keys.size();
+    const Index together = tile.rows_in_lanes ? loops_.lanes() : tile.rows.size();
+    for (Index first = tile.rows.begin; first < tile.rows.end; first += together) {
+      Real* const strip =
+          tile.scores + (first - tile.rows.begin) + tile.keys.begin * (tile.rows_in_lanes ? tile.step : 1);
+      Real* const scores = tile.rows_in_lanes ? memory_.rule_scores : strip;
+      if (tile.rows_in_lanes) loops_.rows.lanes_to_rows(strip, tile.step, together, keys, scores, tile_keys);
+      options_.score_rule.apply(loops_.isa, scores,
+                                {int(pattern_.sequence()), rows_.head + first, rows_.query + first, int(together),
+                                 int(tile.block + tile.keys.begin), int(keys), tile_keys});
+      std::byte* starts[2 * max_lanes];
+      loops_.point(starts, reinterpret_cast<std::byte*>(scores), tile_keys * Index{sizeof(Real)}, together);
+      visibility_.hide_minus_infinity(first, {starts, together, keys, sizeof(Real), element_type_of<Real>},
+                                      tile.keys.begin);
+      if (tile.rows_in_lanes) loops_.rows.rows_to_lanes(starts, keys, strip, tile.step, nullptr);
+    }
+  }
+
+  ATTILE_NOINLINE void add_bias(const Tile<Real>& tile, Real scale) const {
+    const auto [begin, end] = tile.keys;
+    const Index lanes = loops_.lanes();
+    for (Index row = 0; row < tile.rows.size(); row += tile.rows_in_lanes ? lanes : 1) {
+      if (tile.rows_in_lanes) {
+        const std::byte* starts[max_lanes];
+        for (Index i = 0; i < lanes; ++i)
+          starts[i] = reinterpret_cast<const std::byte*>(visibility_.bias_of(tile.rows.begin + row + i) + begin);
+        loops_.rows.rows_to_lanes(starts, end - begin, tile.scores + begin * tile.step + row, tile.step, &scale);
+      } else {
+        detail::scale_and_add(tile.scores + row * tile.step + begin, scale,
+                              visibility_.bias_of(tile.rows.begin + row) + begin, Real(1), end - begin);
+      }
+    }
+  }
+
+  const Options& options_;
+  const detail::Pattern& pattern_;
+  const Loops<Real>& loops_;
+  const QueryRows<Real>& rows_;
+  Visibility<Real>& visibility_;
+  const Workspace<Real>& memory_;
+  Real scale_;
+  bool has_own_pass_, is_plain_;
+};
+
+}  // namespace attile::kernels::inline ATTILE_BUILD

@@ -1,0 +1,105 @@
+// Moving rows between the caller's memory, in any type and layout, and a kernel's scratch.
+#pragma once
+
+#include <cstring>
+
+#include "attile/kernels/elements.hpp"
+#include "attile/kernels/tile_shapes.hpp"
+
+namespace attile::kernels {
+
+/// Rows of a view: where each starts, and what they have in common.
+struct RowList {
+  std::byte* const* starts;
+  Index count;
+  Index columns;
+  Index step;  ///< bytes from one element to the next
+  ElementType type;
+
+  bool is_dense() const { return step == size_in_bytes(type) || columns <= 1; }
+};
+
+/// One instruction set's loops over dense rows (rows.inl), and every other layout built from them.
+template <class Real>
+struct RowLoops {
+  Index lanes;
+  /// Transposes one vector's worth of rows: to[column * to_step + i] = rows[i][column], which only moves bits;
+  /// or, given `keep`, to = to * *keep + that. `to` must have room for `columns` rounded up to whole vectors.
+  void (*rows_to_lanes)(const std::byte* const* rows, Index columns, Real* to, Index to_step, const Real* keep);
+  /// As read and write below. False if the rows' type is not one that they were compiled for.
+  bool (*read_dense)(const RowList& from, Real* to, Index to_step);
+  bool (*write_dense)(const Real* from, Index from_step, const Real* factors, const RowList& to);
+
+  Index padded(Index count) const { return (count + lanes - 1) & -lanes; }
+
+  /// rows_to_lanes for evenly spaced rows, of which only the first `count` exist; the last stands in for the others.
+  ATTILE_NOINLINE void transpose(const Real* from, Index from_step, Index count, Index columns, Real* to,
+                                 Index to_step) const {
+    const std::byte* rows[max_lanes];
+    for (Index i = 0; i < lanes; ++i, from += i < count ? from_step : 0)
+      rows[i] = reinterpret_cast<const std::byte*>(from);
+    rows_to_lanes(rows, columns, to, to_step, nullptr);
+  }
+
+  /// The inverse: to[i * to_step + column] = from[column * from_step + i], for i below `count`, which is rounded up
+  /// to whole vectors of rows. Each row is padded to whole vectors with copies of its last element.
+  ATTILE_NOINLINE void lanes_to_rows(const Real* from, Index from_step, Index count, Index columns, Real* to,
+                                     Index to_step) const {
+    for (Index first = 0; first < columns; first += lanes) {
+      transpose(from + first * from_step, from_step, columns - first, count, to + first, to_step);
+    }
+  }
+
+  /// Converts rows to Real, and pads each with zeros to whole vectors.
+  ATTILE_NOINLINE void read(const RowList& from, Real* to, Index to_step) const {
+    if (from.is_dense() && read_dense(from, to, to_step)) return;
+    for (Index row = 0; row < from.count;) {
+      const bool together = side_by_side(from, row);
+      if (together) {
+        lanes_to_rows(reinterpret_cast<const Real*>(from.starts[row]), from.step / Index{sizeof(Real)}, lanes,
+                      from.columns, to, to_step);
+      } else {
+        detail::read_elements(from.starts[row], from.type, from.step, from.columns, to);
+      }
+      for (const Index end = row + (together ? lanes : 1); row < end; ++row, to += to_step) {
+        for (Index i = from.columns; (i & (lanes - 1)) != 0; ++i) to[i] = 0;
+      }
+    }
+  }
+
+  /// Writes each row times its factor, rounded to the view's type. `from` is padded to whole vectors.
+  ATTILE_NOINLINE void write(const Real* from, Index from_step, const Real* factors, const RowList& to) const {
+    if (to.is_dense() && write_dense(from, from_step, factors, to)) return;
+    for (Index row = 0; row < to.count;) {
+      if (!side_by_side(to, row)) {
+        detail::write_elements(from + row * from_step, factors[row], to.columns, to.starts[row], to.type, to.step);
+        ++row;
+        continue;
+      }
+      for (Index column = 0; column < to.columns; ++column) {
+        alignas(64) Real square[max_lanes * max_lanes];
+        const Index line = column & (lanes - 1);
+        if (line == 0) transpose(from + row * from_step + column, from_step, lanes, lanes, square, lanes);
+        Real* target = reinterpret_cast<Real*>(to.starts[row] + column * to.step);
+        for (Index i = 0; i < lanes; i += 2) {  // loads before stores, so that -O2 makes it a vector
+          const Real pair[2] = {square[line * lanes + i] * factors[row + i],
+                                square[line * lanes + i + 1] * factors[row + i + 1]};
+          std::memcpy(target + i, pair, sizeof pair);
+        }
+      }
+      row += lanes;
+    }
+  }
+
+ private:
+  /// Whether a vector's worth of rows are neighbours in memory, as in a column-major matrix.
+  ATTILE_NOINLINE bool side_by_side(const RowList& rows, Index first) const {
+    if (rows.type != element_type_of<Real> || first + lanes > rows.count) return false;
+    for (Index i = 1; i < lanes; ++i) {
+      if (rows.starts[first + i] != rows.starts[first] + i * Index{sizeof(Real)}) return false;
+    }
+    return true;
+  }
+};
+
+}  // namespace attile::kernels
