@@ -2,8 +2,10 @@
 #pragma once
 
 #include "attile/attention/attention.hpp"
+#include "attile/attention/paged.hpp"
 #include "attile/attention/state.hpp"
 #include "attile/attention/weights.hpp"
+#include "attile/cache/attend.hpp"
 #include "attile/pattern/masks.hpp"
 #include "attile/reference/attention.hpp"
 #include "attile/tensor/heads.hpp"

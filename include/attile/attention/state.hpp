@@ -65,6 +65,23 @@ struct State {
   }
 };
 
+namespace detail {
+
+/// A state that has seen nothing, with the job pointed at it.
+template <class Real>
+State<Real> make_state_for(kernels::Job& job) {
+  const auto [batch, heads, tokens, dim] = job.q.shape;
+  State<Real> state{Tensor<Real, 4>({batch, heads, tokens, job.v.dim()}, uninitialized),
+                    full<Real>({batch, heads, tokens}, minus_infinity<Real>()), zeros<Real>({batch, heads, tokens}),
+                    job.options->sinks};
+  job.out = state.weighted.view();
+  job.maximum = state.maximum.reshape({batch, heads, tokens, 1});
+  job.sum = state.sum.reshape({batch, heads, tokens, 1});
+  return state;
+}
+
+}  // namespace detail
+
 inline namespace ATTILE_BUILD {
 
 /// The state of attention(q, k, v, options), always of rank 4.
@@ -80,13 +97,8 @@ State<Accumulator<ScalarOf<Q>>> attention_state(const Q& q, const K& k, const V&
   const detail::AnyView any_q = queries.view();
   const detail::Extents extents =
       detail::check_attention("attention_state", any_q, keys.view(), values.view(), options);
-  const auto [batch, heads, tokens, dim] = any_q.shape;
-  State<Real> state{Tensor<Real, 4>({batch, heads, tokens, values.view().shape().back()}, uninitialized),
-                    full<Real>({batch, heads, tokens}, -std::numeric_limits<Real>::infinity()),
-                    zeros<Real>({batch, heads, tokens}), options.sinks};
-  kernels::Job job = detail::make_job(state.weighted.view(), any_q, {keys.view()}, {values.view()}, options);
-  job.maximum = state.maximum.reshape({batch, heads, tokens, 1});
-  job.sum = state.sum.reshape({batch, heads, tokens, 1});
+  kernels::Job job = detail::make_job({}, any_q, {keys.view()}, {values.view()}, options);
+  State<Real> state = detail::make_state_for<Real>(job);
   detail::run_attention<Real, ScalarOf<K>>(job, extents);
   return state;
 }

@@ -10,12 +10,13 @@
 
 namespace attile::kernels::inline ATTILE_BUILD {
 
-/// The loops for keys and values of type Stored: in place if their rows are dense, and otherwise converted to Real.
+/// The loops for keys and values of type Stored: in place if they are dense rows of it, and otherwise converted to
+/// Real.
 template <class Real, class Stored>
 Loops<Real> choose_loops(const Job& job, Isa isa) {
   Loops<Real> chosen = *ATTILE_FOR_ISA(isa, loops<Real, Stored, false>);
   if constexpr (!std::is_same_v<Real, Stored>) {
-    if (!job.k.rows.has_dense_rows() || !job.v.rows.has_dense_rows()) {
+    if (job.k.rows.type != element_type_of<Stored> || !job.k.rows.has_dense_rows() || !job.v.rows.has_dense_rows()) {
       const RowLoops<Real> with_halves = chosen.rows;
       chosen = *ATTILE_FOR_ISA(isa, loops<Real, Real, false>);
       chosen.rows = with_halves;

@@ -9,7 +9,12 @@ namespace attile::detail {
 /// A call's sizes, with its sequences padded to a common length.
 struct Extents {
   Index sequences = 0, heads = 0, queries = 0, keys = 0;
-  const Index* held_keys = nullptr;  ///< for paged keys, each sequence's own count
+  // For paged keys:
+  const Index* held_keys = nullptr;    ///< each sequence's own count
+  const Index* prefix_keys = nullptr;  ///< how many of them were attended to beforehand, as a shared prefix
+  const Window* window = nullptr;      ///< a sliding cache's, in place of the options'
+
+  const Window& window_of(const Options& options) const { return window ? *window : options.window; }
 };
 
 /// An entry of a list that has one value, one for each sequence, or none.
@@ -33,9 +38,11 @@ class Pattern {
     queries_ = entry(options.query_lengths, sequence, queries_);
     keys_ = {entry(options.key_starts, sequence, 0), entry(options.key_lengths, sequence, keys)};
     offset_ = entry(options.query_offsets, sequence, std::max<Index>(0, keys_.end - queries_));
-    left_ = options.window.left();
-    right_ = options.window.right();
-    kept_end_ = keys_.begin + options.window.first();
+    if (extents.prefix_keys) keys_.begin = extents.prefix_keys[sequence];
+    const Window& window = extents.window_of(options);
+    left_ = window.left();
+    right_ = window.right();
+    kept_end_ = keys_.begin + window.first();
     acausal_end_ =
         options.causal ? keys_.begin + std::min(entry(options.prefix_lengths, sequence, 0), keys_.end) : keys_.end;
   }

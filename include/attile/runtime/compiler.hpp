@@ -69,6 +69,11 @@
 #endif
 #endif
 
+// A member function cannot be in another namespace than its class, so it takes the name as a tag.
+#define ATTILE_QUOTE_EXPANDED(text) #text
+#define ATTILE_QUOTE(text) ATTILE_QUOTE_EXPANDED(text)
+#define ATTILE_FOR_THIS_BUILD [[gnu::abi_tag(ATTILE_QUOTE(ATTILE_BUILD))]]
+
 // With attile::compiled, users' files only declare the kernels; that library's own files define ATTILE_COMPILING.
 #if !defined(ATTILE_COMPILED) || defined(ATTILE_COMPILING)
 #define ATTILE_DEFINE_KERNELS 1

@@ -28,7 +28,7 @@ class BlockSource {
         head_(task.kv_head),
         row_bytes_(source.dim() * size_in_bytes(loops.stored)),
         scratch_step_(padded_dim(source.dim())),
-        converts_(source.decode || source.rows.type != loops.stored || !source.rows.has_dense_rows()),
+        converts_(source.int8_loops || source.rows.type != loops.stored || !source.rows.has_dense_rows()),
         shared_(task.panels.size() > 1) {}
 
   /// Finds the block after this one, of which `keys` are needed, and queues it for prefetching.
@@ -64,9 +64,17 @@ class BlockSource {
 
   /// For each key, a dense row of loops.stored, padded with zeros to a multiple of `load_bytes`.
   /// Keys in the same vector as a real one can be read too.
-  ATTILE_NOINLINE std::byte* const* rows(Index load_bytes) {
-    Located& block = read();
+  std::byte* const* rows(Index load_bytes) {
+    read();
     if (!is_padded_ && (row_bytes_ & (load_bytes - 1)) != 0) copy_to_scratch();
+    return rows_as_they_are();
+  }
+
+  /// Whether the block is in 8 bits and nothing has yet needed it decoded.
+  bool is_encoded() const { return source_.int8_loops && !is_padded_; }
+
+  ATTILE_NOINLINE std::byte* const* rows_as_they_are() {
+    Located& block = located_[current_];
     const auto [begin, end] = block.span;
     for (Index key = begin & -loops_.lanes(); key < begin; ++key) block.starts[key] = block.starts[begin];
     loops_.point(block.starts + end, block.starts[end - 1], 0, loops_.rows.padded(end) - end);
@@ -144,8 +152,9 @@ class BlockSource {
     RowList from = list();
     from.type = source_.rows.type;
     from.step = source_.rows.strides[3];
-    if (source_.decode) {
-      source_.decode(from.starts, from.count, from.columns, reinterpret_cast<float*>(memory_.converted), scratch_step_);
+    if (source_.int8_loops) {
+      source_.int8_loops->decode(from.starts, from.count, source_.int8, reinterpret_cast<float*>(memory_.converted),
+                                 scratch_step_);
     } else {
       loops_.rows.read(from, memory_.converted, scratch_step_);
     }

@@ -53,9 +53,15 @@ class FewQueries {
   /// q.k for the shortest run of keys that holds `keys`.
   Tile<Real> multiply_keys(KeySet keys, Prefetcher& prefetcher) const {
     const Range span = context_.span_of(keys);
-    std::byte* const* k = context_.keys.rows(loops_.paired ? 2 * stored_bytes_ : stored_bytes_);
-    loops_.dot_products({rows_.size(), memory_.row_queries, padded_dim(dim_), k, span, key_vectors_, memory_.scores},
-                        prefetcher);
+    const bool encoded = reads_int8(context_.keys);
+    std::byte* const* k = encoded ? context_.keys.rows_as_they_are()
+                                  : context_.keys.rows(loops_.paired ? 2 * stored_bytes_ : stored_bytes_);
+    const Dots<Real> dots{rows_.size(), memory_.row_queries, padded_dim(dim_), k, span, key_vectors_, memory_.scores};
+    if (!encoded) {
+      loops_.dot_products(dots, prefetcher);
+    } else if constexpr (std::is_same_v<Real, float>) {
+      context_.job.k.int8_loops->dot_products(dots, context_.job.k.int8, prefetcher);
+    }
     return {memory_.scores, tile_keys, false, rows_, context_.block, span};
   }
 
@@ -67,13 +73,24 @@ class FewQueries {
     return (count + loops_.lanes() - 1) >> std::countr_zero(static_cast<unsigned>(loops_.lanes()));
   }
 
+  bool reads_int8(const BlockSource<Real>& source) const {
+    return source.is_encoded() && rows_.size() <= max_single_rows;
+  }
+
   void weigh_each_row(const Tile<Real>& tile, Prefetcher& prefetcher) const {
-    std::byte* const* v = context_.values.rows(stored_bytes_) + tile.keys.begin;
+    const bool encoded = reads_int8(context_.values);
+    std::byte* const* v =
+        (encoded ? context_.values.rows_as_they_are() : context_.values.rows(stored_bytes_)) + tile.keys.begin;
     const Index ticks = rows_.size() * detail::ceil_div(value_vectors_, 4) * detail::ceil_div(tile.keys.size(), 4);
     prefetcher.set_lines_for_each_tick(prefetcher.lines() / 2 / std::max<Index>(ticks, 1) + 1);
     for (Index row = 0; row < rows_.size(); ++row) {
-      loops_.weigh_values(tile.scores + row * tile_keys + tile.keys.begin, v, tile.keys.size(), value_vectors_,
-                          states_.from_row(row).weighted, prefetcher);
+      const Real* weights = tile.scores + row * tile_keys + tile.keys.begin;
+      Real* const sums = states_.from_row(row).weighted;
+      if (!encoded) {
+        loops_.weigh_values(weights, v, tile.keys.size(), value_vectors_, sums, prefetcher);
+      } else if constexpr (std::is_same_v<Real, float>) {
+        context_.job.v.int8_loops->weigh_values(weights, v, tile.keys.size(), context_.job.v.int8, sums, prefetcher);
+      }
     }
   }
 

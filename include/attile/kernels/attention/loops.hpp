@@ -36,6 +36,16 @@ struct Dots {
   Real* scores;
 };
 
+/// One instruction set's loops over rows in 8 bits. The last two are as in Loops, and spare one or two rows of queries
+/// the decoding.
+struct Int8Loops {
+  /// The rows of floats are padded with zeros to whole vectors, and are overwritten.
+  void (*encode)(float* rows, Index step, Index count, Int8Row, std::byte* to);
+  void (*decode)(std::byte* const* rows, Index count, Int8Row, float* to, Index step);
+  void (*dot_products)(const Dots<float>&, Int8Row, Prefetcher&);
+  void (*weigh_values)(const float* weights, std::byte* const* v, Index keys, Int8Row, float* sums, Prefetcher&);
+};
+
 /// Arrays "of rows" start at the tile's first row.
 template <class Real>
 struct Loops {

@@ -1,6 +1,7 @@
 // What the planner hands to the attention kernels. Nothing here is checked.
 #pragma once
 
+#include "attile/kernels/int8_rows.hpp"
 #include "attile/kernels/softmax_state.hpp"
 #include "attile/kernels/tile_shapes.hpp"
 #include "attile/pattern/pattern.hpp"
@@ -12,16 +13,20 @@ using detail::block_keys;
 using detail::KeySet;
 using detail::Range;
 
-/// Where each sequence's pages are in a pool.
+/// Where each sequence's pages are.
 struct PageTable {
-  View<const std::int32_t, 2> pages;  ///< [sequences, slots]
-  const Range* dropped = nullptr;     ///< for each sequence, a run of pages that is gone and has no slots
+  View<const std::int32_t, 2> pages;      ///< [sequences, slots]
+  const Range* dropped = nullptr;         ///< for each sequence, a run of pages that is gone and has no slots
+  std::byte* const* addresses = nullptr;  ///< of each page, unless they are evenly spaced in a pool
 
+  bool has_dropped(Index sequence) const { return dropped && !dropped[sequence].empty(); }
   Index page_of(Index sequence, Index page) const {
     if (dropped && page >= dropped[sequence].end) page -= dropped[sequence].size();
     return pages(sequence, page);
   }
 };
+
+struct Int8Loops;
 
 /// Where a sequence's tokens start in an array.
 struct Placement {
@@ -30,21 +35,24 @@ struct Placement {
 
 /// Keys or values.
 struct TokenSource {
-  /// Writes `count` encoded rows as floats, each padded with zeros to `step`.
-  using Decoder = void (*)(std::byte* const* rows, Index count, Index dim, float* to, Index step);
-
   AnyView rows;  ///< [batch, heads, tokens, dim], or with a table [pages, heads, tokens of a page, dim]
   const PageTable* table = nullptr;
-  Decoder decode = nullptr;
-  Index encoded_bytes = 0;  ///< of one row, where there is a decoder
+  Index page_offset = 0;                  ///< from the address of a page, if the table has those
+  const Int8Loops* int8_loops = nullptr;  ///< if the rows are in 8 bits
+  Int8Row int8 = {};
 
   Index dim() const { return rows.shape[3]; }
   /// The bytes of a row, or 0 if they are not side by side.
-  Index dense_bytes() const { return decode ? encoded_bytes : rows.has_dense_rows() ? dim() * rows.element_bytes : 0; }
+  Index dense_bytes() const {
+    if (int8_loops) return int8.bytes();
+    return rows.has_dense_rows() ? dim() * rows.element_bytes : 0;
+  }
 
   ATTILE_NOINLINE std::byte* token(Placement at, Index head, Index key) const {
     if (!table) return rows.row(at.batch, head, at.token + key);
-    return rows.row(table->page_of(at.batch, key / rows.shape[2]), head, key % rows.shape[2]);
+    const Index page = table->page_of(at.batch, key / rows.shape[2]);
+    std::byte* const first = table->addresses ? table->addresses[page] + page_offset : rows.row(page, 0, 0);
+    return first + head * rows.strides[1] + key % rows.shape[2] * rows.strides[2];
   }
   /// How many tokens, from this one on, are evenly spaced.
   Index tokens_from(Index key) const { return table ? rows.shape[2] - key % rows.shape[2] : block_keys; }
@@ -59,6 +67,8 @@ struct Job {
   const Options* options = nullptr;
   double scale = 1;
   Index group = 1;  ///< query heads for each K/V head
+  /// [batch, heads, queries, value_dim + 2]: weighted values, maximum and sum over the keys before a sequence's first.
+  AnyView prefix_states = {};
 };
 
 /// The queries of a sequence that read one K/V head are its rows: row = query * group + head in the group. Rows go

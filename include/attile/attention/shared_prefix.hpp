@@ -1,0 +1,110 @@
+// Sequences that begin with the same pages read them once: their queries go through the prefix together, as one
+// sequence's would, and that state is merged with each one's own over the rest of its keys.
+#pragma once
+
+#include "attile/attention/run.hpp"
+
+namespace attile::detail::inline ATTILE_BUILD {
+
+/// Whether a key that comes before every query has the same score whichever sequence and position asks.
+inline bool treats_past_keys_alike(const Options& options, const Extents& extents) {
+  return extents.window_of(options) == Window{} && options.prefix_lengths.empty() && options.key_starts.empty() &&
+         !options.mask && !options.block_mask && !options.bias && options.alibi_slopes.empty() && !options.score_rule &&
+         options.dropout.probability == 0;
+}
+
+/// For each sequence, how many keys it takes from a prefix, and how many sequences follow it in its group.
+struct PrefixGroups {
+  Index* keys;
+  Index* followers;
+};
+
+/// Groups neighbours in the batch. False if no group is worth it.
+inline bool find_prefix_groups(const kernels::Job& job, const Extents& extents, const PrefixGroups& groups) {
+  constexpr Index min_keys = 256;    // fewer are in the cache anyway
+  constexpr Index max_queries = 16;  // more are bound by arithmetic
+  const Index page_tokens = job.k.rows.shape[2];
+  const View<const std::int32_t, 2>& pages = job.k.table->pages;
+  const auto pages_before_queries = [&](Index sequence) {
+    const Pattern pattern(*job.options, extents, sequence);
+    const bool joins = (job.options->packed ? pattern.queries() : extents.queries) <= max_queries &&
+                       !job.k.table->has_dropped(sequence);
+    return joins ? std::clamp<Index>(pattern.position(0), 0, pattern.keys().end) / page_tokens : 0;
+  };
+  bool found = false;
+  for (Index first = 0, end = 0; first < extents.sequences; first = end) {
+    Index shared = pages_before_queries(first);
+    for (end = first + 1; end < extents.sequences; ++end) {
+      const Index most = std::min(shared, pages_before_queries(end));
+      Index same = 0;
+      while (same < most && pages(end, same) == pages(first, same)) ++same;
+      // A newcomer must save more than it costs those already in.
+      if (same * page_tokens < min_keys || same * (end - first) <= shared * (end - first - 1)) break;
+      shared = same;
+    }
+    std::fill(groups.keys + first, groups.keys + end, end - first > 1 ? shared * page_tokens : 0);
+    groups.followers[first] = end - first - 1;
+    found = found || end - first > 1;
+  }
+  return found;
+}
+
+/// run_attention over pages.
+template <class Real, class Stored>
+void run_sharing_prefixes(kernels::Job job, Extents extents) {
+  const Options& options = *job.options;
+  const auto [batch, heads, tokens, dim] = job.q.shape;
+  if (extents.sequences < 2 || job.q.empty() || !job.q.has_dense_rows() || !treats_past_keys_alike(options, extents)) {
+    return run_attention<Real, Stored>(job, extents);
+  }
+  const Scratch group_memory(2 * extents.sequences * Index{sizeof(Index)});
+  auto* const counts = reinterpret_cast<Index*>(group_memory.data());
+  const PrefixGroups groups{counts, counts + extents.sequences};
+  if (!find_prefix_groups(job, extents, groups)) return run_attention<Real, Stored>(job, extents);
+
+  // Queries and states are laid out as [heads, batch * tokens], so that any run of sequences is a run of tokens.
+  const Index all_tokens = batch * tokens;
+  const Index value_dim = job.v.dim();
+  const Index row_bytes = dim * job.q.element_bytes;
+  const Scratch memory(heads * all_tokens * (row_bytes + (value_dim + 2) * Index{sizeof(Real)}));
+  auto* const reals = reinterpret_cast<Real*>(memory.data());
+  const View<Real, 3> states(reals, {heads, all_tokens, value_dim + 2});  // weighted values, maximum, sum
+  AnyView q = job.q;
+  q.data = reinterpret_cast<std::byte*>(reals + states.size());
+  q.strides = {0, all_tokens * row_bytes, row_bytes, q.element_bytes};
+
+  const Options plain{.scale = job.scale,
+                      .softcap = options.softcap,
+                      .clip = options.clip,
+                      .threads = options.threads,
+                      .executor = options.executor};
+  for (Index first = 0, token = 0; first < extents.sequences;) {
+    const Index end = first + groups.followers[first] + 1;
+    const Index first_token = token;
+    for (Index sequence = first; sequence < end; ++sequence)
+      token += options.packed ? entry(options.query_lengths, sequence, 0) : tokens;
+    if (groups.keys[first] > 0) {
+      AnyView rows = q;
+      rows.data = q.row(0, 0, first_token);
+      rows.shape = {1, heads, token - first_token, dim};
+      for_each_index(Shape<2>{heads, rows.shape[2]}, [&](const Shape<2>& at) {
+        const Index from = first_token + at[1];
+        std::memcpy(rows.row(0, at[0], at[1]), job.q.row(from / tokens, at[0], from % tokens),
+                    static_cast<std::size_t>(row_bytes));
+      });
+      const View<Real, 3> part = states.slice(1, first_token, token);
+      kernels::PageTable table{job.k.table->pages.slice(0, first, first + 1), nullptr, job.k.table->addresses};
+      kernels::Job prefix = make_job(part.slice(2, 0, value_dim), rows, job.k, job.v, plain);
+      prefix.k.table = prefix.v.table = &table;
+      prefix.maximum = part.slice(2, value_dim, value_dim + 1);
+      prefix.sum = part.slice(2, value_dim + 1, value_dim + 2);
+      run_attention<Real, Stored>(prefix, {1, heads, rows.shape[2], groups.keys[first], groups.keys + first});
+    }
+    first = end;
+  }
+  job.prefix_states = states.reshape({heads, batch, tokens, value_dim + 2}).permute({1, 0, 2, 3});
+  extents.prefix_keys = groups.keys;
+  run_attention<Real, Stored>(job, extents);
+}
+
+}  // namespace attile::detail::inline ATTILE_BUILD
