@@ -49,4 +49,9 @@ inline AnyView swap_axes(AnyView view, std::size_t first, std::size_t second) {
   return view;
 }
 
+/// For Team::run: the work of reading a view and writing as much again.
+inline double work_of_pass(const AnyView& view) {
+  return 4 * static_cast<double>(view.shape[0] * view.shape[1] * view.shape[2] * view.shape[3] * view.element_bytes);
+}
+
 }  // namespace attile::detail

@@ -11,22 +11,47 @@ ATTILE_INLINE V taylor_series(V x_squared, double coefficient = 1) {
   }
 }
 
-/// One position's cosines and sines. The work is in double, from the position alone, and only the result is rounded.
+template <class V>
+struct Angle {
+  V cos, sin;
+};
+
+/// Half the angle lies within a quarter turn of zero, where one series serves with no choice of quadrant.
+template <int Degree, class V>
+ATTILE_INLINE Angle<V> angle_at(Index position, V turns, double amplitude) {
+  constexpr double pi = 3.141592653589793;
+  const V turn = fraction(opaque(turns * static_cast<double>(std::abs(position))));
+  const V half = opaque(select(turn > 0.5, turn - 1, turn)) * (position < 0 ? -pi : pi);
+  const V sin = half * taylor_series<1, Degree + 1>(half * half), cos = taylor_series<0, Degree>(half * half);
+  return {(cos - sin) * (cos + sin) * amplitude, sin * cos * (2 * amplitude)};
+}
+
+/// The work is in double, from each position alone, and only the result is rounded. An angle is the sum of two that
+/// tokens share: one for the multiple of 8 below the position, and one for the rest.
 template <class Real>
-ATTILE_INLINE void make_angles(const detail::Rotation& job, Index position, Real* cos, Real* sin) {
+void make_angles(const detail::Rotation& job, const detail::TokenRun& run, Real* cos, Real* sin, Index step) {
   using Rounded = Vector<Real, lanes<double> * Index{sizeof(Real)}>;
   constexpr int degree = sizeof(Real) == 4 ? 14 : 20;
-  const auto distance = static_cast<double>(std::abs(position));
-  const double amplitude = job.amplitude, sine_factor = position < 0 ? -2 * amplitude : 2 * amplitude;
-  for (Index i = 0, end = padded<Real>(job.pairs); i < end; i += lanes<double>) {
-    // Half the angle lies within a quarter turn of zero, where one series serves with no choice of quadrant.
-    const Vec<double> turn = fraction(opaque(load(job.turns + i) * distance));
-    const Vec<double> half = opaque(select(turn > 0.5, turn - 1, turn)) * 3.141592653589793;
-    const Vec<double> s = half * taylor_series<1, degree + 1>(half * half), c = taylor_series<0, degree>(half * half);
-    const Rounded cosine = __builtin_convertvector((c - s) * (c + s) * amplitude, Rounded);
-    const Rounded sine = __builtin_convertvector(s * c * sine_factor, Rounded);
-    std::memcpy(cos + i, &cosine, sizeof cosine);
-    std::memcpy(sin + i, &sine, sizeof sine);
+  const Index* positions = run.positions.data();
+  const Index count = run.count;
+  unsigned rests = 0;
+  for (Index token = 0; token < count; ++token) rests |= 1U << (positions[token] & 7);
+  for (Index i = 0; i < step; i += lanes<double>) {
+    const Vec<double> turns = load(job.turns + i);
+    Angle<Vec<double>> fine[8], coarse{};
+    for (int rest = 0; rest < 8; ++rest) {
+      if (rests >> rest & 1U) fine[rest] = angle_at<degree>(rest, turns, 1);
+    }
+    for (Index token = 0, known = 1; token < count; ++token) {
+      const Index multiple = positions[token] & -8;
+      if (std::exchange(known, multiple) != multiple) coarse = angle_at<degree>(multiple, turns, job.amplitude);
+      const Angle<Vec<double>>& rest = fine[positions[token] & 7];
+      const auto cosine =
+          __builtin_convertvector(multiply_add(coarse.cos, rest.cos, -(coarse.sin * rest.sin)), Rounded);
+      const auto sine = __builtin_convertvector(multiply_add(coarse.sin, rest.cos, coarse.cos * rest.sin), Rounded);
+      std::memcpy(cos + token * step + i, &cosine, sizeof cosine);
+      std::memcpy(sin + token * step + i, &sine, sizeof sine);
+    }
   }
 }
 
@@ -110,7 +135,7 @@ void rotate_run(const detail::Rotation& job, const detail::TokenRun& run, std::b
     look_up(job.cos, run, cos, step);
     look_up(job.sin, run, sin, step);
   } else {
-    for (Index i = 0; i < run.count; ++i) make_angles(job, run.positions.data()[i], cos + i * step, sin + i * step);
+    make_angles(job, run, cos, sin, step);
   }
   for (Index i = 0; job.inverse && i < run.count * step; i += lanes<Real>) store(sin + i, -load(sin + i));
 

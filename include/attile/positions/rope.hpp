@@ -4,8 +4,7 @@
 #include "attile/positions/rope_options.hpp"
 #include "attile/positions/token_runs.hpp"
 
-namespace attile {
-namespace detail {
+namespace attile::detail::inline ATTILE_BUILD {
 
 inline Index checked_pairs(const char* function, const Shape<4>& x, Index rotary_dim) {
   const Index dims = rotary_dim == 0 ? x[3] : rotary_dim;
@@ -43,6 +42,7 @@ inline void check_tables(const char* function, const Rotation& job, const RopeOp
 
 inline void rotate(const char* function, kernels::RunKernel<Rotation> kernel, const AnyView& out, const AnyView& x,
                    const RopeOptions& options) {
+  const FloatModeScope mode(Subnormals::kept);
   const Threading threading{options.threads, options.executor};
   check_threading(function, threading);
   const Index pairs = checked_pairs(function, x.shape, options.rotary_dim);
@@ -73,7 +73,9 @@ void rope(const char* function, Out& out, const X& x, const RopeOptions& options
   rotate(function, kernels::rotation_kernel<typename X::Scalar>(active_isa()), view_of(out), x, options);
 }
 
-}  // namespace detail
+}  // namespace attile::detail::inline ATTILE_BUILD
+
+namespace attile::inline ATTILE_BUILD {
 
 /// x is [tokens, dim], [heads, tokens, dim] or [batch, heads, tokens, dim]. `out` may be x itself.
 template <Writable Out, Array X>
@@ -96,4 +98,4 @@ auto rope(const X& x, const RopeOptions& options = {}) {
   return out;
 }
 
-}  // namespace attile
+}  // namespace attile::inline ATTILE_BUILD

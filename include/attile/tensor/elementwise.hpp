@@ -1,7 +1,6 @@
 // The checks shared by calls whose output has their input's shape, and which may work in place.
 #pragma once
 
-#include "attile/runtime/parallel.hpp"
 #include "attile/tensor/arrays.hpp"
 #include "attile/tensor/overlap.hpp"
 
@@ -14,11 +13,6 @@ void check_like_input(const char* function, const View<U, OutRank>& out, const V
   if (out.shape() != x.shape()) fail(function, {"out is ", out.shape(), ", but x is ", x.shape()});
   check_distinct(function, out);
   if (!same_elements(out, x)) check_apart(function, out, "x without being x itself", x);
-}
-
-/// For Team::run: the work of reading a view and writing as much again.
-inline double work_of_pass(const AnyView& view) {
-  return 4 * static_cast<double>(view.shape[0] * view.shape[1] * view.shape[2] * view.shape[3] * view.element_bytes);
 }
 
 }  // namespace attile::detail

@@ -1,0 +1,10 @@
+// The matrix product's kernels, for attile::compiled.
+#define ATTILE_COMPILING
+#include "attile/kernels/matmul.hpp"
+
+namespace attile::kernels::inline ATTILE_BUILD {
+
+template ProductKernel<float> product_kernel<float>(Isa);
+template ProductKernel<double> product_kernel<double>(Isa);
+
+}  // namespace attile::kernels::inline ATTILE_BUILD

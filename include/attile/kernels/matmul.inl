@@ -1,0 +1,218 @@
+// b's columns go in the lanes. For each slice of the depth, b is packed once into panels that stay in L2, and a strip
+// of a, read where it lies if it can be, stays in L1 while they pass. The sums wait in scratch until the last slice.
+
+template <class Real>
+inline constexpr bool can_pair = isa == Isa::avx512&& std::is_same_v<Real, float>;
+
+/// The vectors of the next panel. The last two share their columns, since a panel of one vector is slow.
+constexpr Index panel_vectors(Index left) {
+  return left == tile.vectors + 1 ? (left + 1) / 2 : std::min(left, tile.vectors);
+}
+
+/// The panel at column c starts at to + c * b.rows. With `paired`, each float holds two rows' bf16.
+template <class Real>
+void pack_panels(const Plane& b, Real* to, bool paired) {
+  const Index band = b.has_dense_rows() ? 16 : b.rows;  // so that reading follows b's own order
+  for (Index top = 0; top < b.rows; top += band) {
+    for (Index left = 0, width = 0; left < b.columns; left += width) {
+      width = panel_vectors(padded<Real>(b.columns - left) / lanes<Real>) * lanes<Real>;
+      const Plane part = b.block(top, left, band, width);
+      Real* const panel = to + left * b.rows;
+      Real* const lines = panel + (paired ? top / 2 : top) * width;
+      read_plane(part, lines, width);
+      if constexpr (can_pair<Real>) {
+        for (Index pair = 0; paired && pair < part.rows / 2; ++pair) {
+          for (Real *line = lines + 2 * pair * width, *end = line + width; line < end; line += lanes<Real>) {
+            store(line - pair * width, round_pairs(load(line), load(line + width)));
+          }
+        }
+      }
+    }
+  }
+}
+
+/// Points the product at a strip of a: in place where its rows run along the depth, and else at a converted copy.
+template <class Real>
+ATTILE_INLINE void source_strip(const Plane& a, bool paired, const detail::ProductScratch<Real>& scratch,
+                                Product<Real>& product) {
+  product.rows = a.rows;
+  product.depth = paired ? a.columns / 2 : a.columns;
+  product.a = scratch.a;
+  if (paired || (a.holds<Real>() && a.has_dense_rows())) {
+    product.a = reinterpret_cast<const Real*>(a.data);
+    product.a_row = a.row_step / Index{sizeof(Real)};
+    product.a_step = 1;
+  } else if (a.row_step == a.element_bytes) {
+    product.a_row = 1;
+    product.a_step = scratch.strip;
+    read_plane(a.transposed(), scratch.a, product.a_step);
+  } else {
+    product.a_row = scratch.a_step;
+    product.a_step = 1;
+    read_plane(a, scratch.a, product.a_row);
+  }
+}
+
+/// Asks, a share at a time, for a plane that is needed next: its runs are too short for the CPU to foresee.
+class PlanePrefetcher {
+ public:
+  PlanePrefetcher(const Plane& plane, Index shares)
+      : plane_(plane.has_dense_rows() ? plane : plane.transposed()),
+        share_(plane_.has_dense_rows() ? detail::ceil_div(plane_.rows, shares) : 0) {}
+
+  ATTILE_INLINE void next_share() {
+    for (const Index end = std::min(row_ + share_, plane_.rows); row_ < end; ++row_) {
+      for (Index byte = 0; byte < plane_.columns * plane_.element_bytes; byte += detail::cache_line) {
+        __builtin_prefetch(plane_.row(row_) + byte, 0, 2);
+      }
+    }
+  }
+
+ private:
+  Plane plane_;
+  Index share_, row_ = 0;
+};
+
+template <class Real>
+void finish_rows(const detail::ProductBlock<Real>& block, Index top, Index count, Real* sums, Index step) {
+  const Plane out = block.out.block(top, 0, count, block.out.columns);
+  if (block.hook.call) {
+    const Index row = block.first_row + top, column = block.first_column;
+    block.hook.call(block.hook.context, block.transposed
+                                            ? detail::SumTile<Real>{sums, column, row, out.columns, out.rows, 1, step}
+                                            : detail::SumTile<Real>{sums, row, column, out.rows, out.columns, step, 1});
+  }
+  write_plane(sums, step, out);
+}
+
+template <class Real>
+void multiply_panels(const detail::ProductBlock<Real>& block, const detail::ProductScratch<Real>& scratch) {
+  const Index rows = block.a.rows, depth = block.a.columns, columns = block.b.columns;
+  const Index slice = block.blocking.depth, strip = scratch.strip;
+  const Index panels = detail::ceil_div(columns, tile.vectors * lanes<Real>);
+  const bool paired = has_bf16_dot(isa) && block.a.template holds<bf16>() && block.b.template holds<bf16>() &&
+                      block.a.has_dense_rows() && block.a.row_step % 4 == 0 && depth % 2 == 0;
+  for (Index k = 0; k < depth; k += slice) {
+    const Plane b = block.b.block(k, 0, slice, columns);
+    const bool is_last = k + slice >= depth;
+    pack_panels(b, scratch.b, paired);
+    PlanePrefetcher next_b(is_last ? Plane{} : block.b.block(k + slice, 0, slice, columns),
+                           panels * detail::ceil_div(rows, strip));
+    for (Index top = 0; top < rows; top += strip) {
+      Real* const sums = scratch.sums + (depth > slice ? top * scratch.sum_step : 0);
+      Product<Real> product{0, 0, nullptr, 0, 0, sums, scratch.sum_step, k > 0 ? ones<Real>.data() : nullptr};
+      source_strip(block.a.block(top, k, strip, slice), paired, scratch, product);
+      PlanePrefetcher next_a(top + strip < rows ? block.a.block(top + strip, k, strip, slice) : Plane{}, panels);
+      for (Index left = 0, vectors = 0; left < columns; left += vectors * lanes<Real>) {
+        next_a.next_share();
+        next_b.next_share();
+        vectors = panel_vectors(padded<Real>(columns - left) / lanes<Real>);
+        const Lines<Real> panel{scratch.b + left * b.rows, vectors * lanes<Real>};
+        product.c = sums + left;
+        paired ? multiply<can_pair<Real>>(product, panel, vectors) : multiply(product, panel, vectors);
+      }
+      if (is_last) finish_rows(block, top, strip, sums, scratch.sum_step);
+    }
+  }
+}
+
+// With few rows of a, reading b is all the work. It is read once, where it lies, and widened in registers.
+
+/// Adds `count` elements, at most a vector's worth, of each of Rows x 4 dot products.
+template <Index Rows, class T, class Real>
+ATTILE_INLINE void add_dots(Vec<Real> (&dots)[Rows][4], const Real* a, Index a_step, const T* const* b, Index k,
+                            Index count) {
+  ATTILE_UNROLL
+  for (Index column = 0; column < 4; ++column) {
+    const Vec<Real> values = load(b[column] + k, count);
+    ATTILE_UNROLL
+    for (Index row = 0; row < Rows; ++row)
+      dots[row][column] = multiply_add(load(a + row * a_step + k), values, dots[row][column]);
+  }
+}
+
+/// sums[row][column] += a's row . b's column, for up to four columns, which are widened as they are read.
+template <class T, Index Rows = tile.vectors, class Real>
+ATTILE_INLINE void dot_tile(const Real* a, Index a_step, Index rows, const T* const* b, Index depth, Real* sums,
+                            Index sum_step) {
+  if constexpr (Rows > 1) {
+    if (rows < Rows) return dot_tile<T, Rows - 1>(a, a_step, rows, b, depth, sums, sum_step);
+  }
+  Vec<Real> dots[Rows][4] = {};
+  Index k = 0;
+  for (; k + lanes<Real> <= depth; k += lanes<Real>) add_dots<Rows>(dots, a, a_step, b, k, lanes<Real>);
+  if (k < depth) add_dots<Rows>(dots, a, a_step, b, k, depth - k);
+  ATTILE_UNROLL
+  for (Index row = 0; row < Rows; ++row) {
+    ATTILE_UNROLL
+    for (Index column = 0; column < 4; ++column) sums[row * sum_step + column] += sum_of_lanes(dots[row][column])[0];
+  }
+}
+
+/// b's columns are dense.
+template <class T, class Real>
+ATTILE_INLINE void add_by_columns(Index rows, const Plane& b, const detail::ProductScratch<Real>& scratch) {
+  for (Index left = 0; left < b.columns; left += 4) {
+    const T* columns[4];
+    for (Index i = 0; i < 4; ++i)
+      columns[i] = reinterpret_cast<const T*>(b.data + std::min(left + i, b.columns - 1) * b.step);
+    for (Index top = 0; top < rows; top += tile.vectors) {
+      dot_tile(scratch.a + top * scratch.a_step, scratch.a_step, rows - top, columns, b.rows,
+               scratch.sums + top * scratch.sum_step + left, scratch.sum_step);
+    }
+  }
+}
+
+/// b's rows are dense: Count of them, from `first`, are weighted and added to each row of the sums.
+template <class T, Index Count, class Real>
+ATTILE_INLINE void add_by_rows(Index rows, const Plane b, Index first, const detail::ProductScratch<Real> scratch) {
+  for (; first + Count <= b.rows; first += Count) {
+    for (Index left = 0; left < b.columns; left += lanes<Real>) {
+      Vec<Real> values[Count];
+      ATTILE_UNROLL
+      for (Index i = 0; i < Count; ++i)
+        values[i] = load(reinterpret_cast<const T*>(b.row(first + i)) + left, b.columns - left);
+      for (Index row = 0; row < rows; ++row) {
+        const Real* weights = scratch.a + row * scratch.a_step + first;
+        Real* sums = scratch.sums + row * scratch.sum_step + left;
+        Vec<Real> sum = values[0] * weights[0];
+        ATTILE_UNROLL
+        for (Index i = 1; i < Count; ++i) sum = multiply_add(splat(weights[i]), values[i], sum);
+        store(sums, load(sums) + sum);
+      }
+    }
+  }
+}
+
+template <class T, class Real>
+ATTILE_NOINLINE void multiply_few_rows(const detail::ProductBlock<Real>& block,
+                                       const detail::ProductScratch<Real>& scratch) {
+  const Index rows = block.a.rows, slice = block.blocking.depth;
+  for (Index k = 0; k < block.a.columns; k += slice) {
+    const Plane b = block.b.block(k, 0, slice, block.b.columns);
+    read_plane(block.a.block(0, k, rows, slice), scratch.a, scratch.a_step);
+    if (block.blocking.method == detail::ProductMethod::by_columns) {
+      add_by_columns<T>(rows, b, scratch);
+    } else {
+      add_by_rows<T, 8>(rows, b, 0, scratch);
+      add_by_rows<T, 1>(rows, b, b.rows & -8, scratch);
+    }
+  }
+}
+
+template <class Real>
+void multiply_block(const detail::ProductBlock<Real>& block, std::byte* memory) {
+  detail::Arena arena(memory);
+  const detail::ProductScratch<Real> scratch(arena, block.blocking);
+  const Index depth = block.a.columns;
+  if (depth > 0 && block.blocking.method == detail::ProductMethod::panels) return multiply_panels(block, scratch);
+
+  std::memset(scratch.sums, 0, static_cast<std::size_t>(block.a.rows * scratch.sum_step) * sizeof(Real));
+  if (block.b.template holds<Real>()) multiply_few_rows<Real>(block, scratch);
+  if constexpr (std::is_same_v<Real, float>) {
+    if (block.b.template holds<bf16>()) multiply_few_rows<bf16>(block, scratch);
+    if (block.b.template holds<f16>()) multiply_few_rows<f16>(block, scratch);
+    if (block.b.element_bytes == 1) multiply_few_rows<std::int8_t>(block, scratch);
+  }
+  finish_rows(block, 0, block.a.rows, scratch.sums, scratch.sum_step);
+}
