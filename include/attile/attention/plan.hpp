@@ -130,7 +130,9 @@ class Round {
     for (SequencePlan* plan = plans_; plan != plans_ + count_; ++plan) {
       plan->row_tasks = plan->layout.panels() <= panels ? 1 : ceil_div(plan->layout.panels(), panels);
       plan->first_task = tasks;
-      tasks += kv_heads_ * plan->splits * plan->row_tasks;
+      const Index own = kv_heads_ * plan->splits * plan->row_tasks;
+      tasks_for_each_ = plan == plans_ || own == tasks_for_each_ ? own : 0;
+      tasks += own;
     }
     return tasks;
   }
@@ -148,15 +150,15 @@ class Round {
 
   /// Tasks are numbered by sequence, then K/V head, split and rows, so that neighbours read the same keys.
   ATTILE_NOINLINE Assignment assignment(Index index) const {
-    const SequencePlan* plan = plans_;
-    for (Index span = count_; span > 1; span -= span / 2) {
+    const SequencePlan* plan = plans_ + (tasks_for_each_ ? index / tasks_for_each_ : 0);
+    for (Index span = tasks_for_each_ ? 0 : count_; span > 1; span -= span / 2) {
       if (plan[span / 2].first_task <= index) plan += span / 2;
     }
     index -= plan->first_task;
-    const Index row_task = index % plan->row_tasks;
-    const Index split = index / plan->row_tasks % plan->splits;
-    return {
-        {plan, index / plan->row_tasks / plan->splits, plan->panels_of(row_task), plan->keys_of(split)}, plan, split};
+    const auto take_digit = [&index](Index base) { return base == 1 ? 0 : std::exchange(index, index / base) % base; };
+    const Index row_task = take_digit(plan->row_tasks);
+    const Index split = take_digit(plan->splits);
+    return {{plan, index, plan->panels_of(row_task), plan->keys_of(split)}, plan, split};
   }
 
   /// Where a split keeps the state of a task's rows.
@@ -174,6 +176,7 @@ class Round {
   SequencePlan* plans_;
   kernels::States<Real> partials_;
   Index count_ = 0, partial_rows_ = 0, panels_ = 0, elements_ = 0;
+  Index tasks_for_each_ = 0;  // of the sequences, if that is the same for all
   double work_ = 0;
 };
 

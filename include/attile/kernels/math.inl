@@ -18,11 +18,14 @@ ATTILE_INLINE V exp2_slope(V f) {
 }
 
 /// 2^x for x that cannot overflow. It is exactly 1 at 0 and exactly 0 at -inf, and passes NaN on.
-template <class V, class Real = LaneOf<V>>
+/// Rough is for results that are rounded to bf16.
+template <bool Rough = false, class V, class Real = LaneOf<V>>
 ATTILE_INLINE V exp2(V x) {
   const V f = fraction(x);
   V slope;
-  if constexpr (sizeof(Real) == 4) {  // a minimax fit, with a relative error of 8.3e-8
+  if constexpr (Rough) {  // minimax fits, with relative errors of 8.6e-5
+    slope = multiply_add(multiply_add(splat(0.0770670623F), f, splat(0.227644965F)), f, splat(0.695116818F));
+  } else if constexpr (sizeof(Real) == 4) {  // and 8.3e-8
     slope = multiply_add(splat(0.0018671304F), f, splat(0.00901702978F));
     slope = multiply_add(slope, f, splat(0.0557999127F));
     slope = multiply_add(slope, f, splat(0.240164444F));
@@ -40,9 +43,9 @@ ATTILE_INLINE V softmax_shift(V maximum) {
 }
 
 /// 2^((score - shift) * factor). Subtracting first is exact for the largest score, and cannot overflow upward.
-template <class V>
+template <bool Rough = false, class V>
 ATTILE_INLINE V shifted_exp2(V score, V shift, V factor) {
-  return exp2(opaque(score - shift) * factor);
+  return exp2<Rough>(opaque(score - shift) * factor);
 }
 
 /// As e / (e + 2) with e = exp(2|x|) - 1, which keeps its relative precision near 0.

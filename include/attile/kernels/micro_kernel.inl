@@ -14,59 +14,29 @@ ATTILE_INLINE V accumulate(V a, V b, V sum) {
   }
 }
 
-/// Rows `first` to `first + Rows` of the product. Any past the last repeat it, and store the same again.
-template <Index Rows, Index Vectors, bool Paired, class Real>
-ATTILE_NOINLINE void register_tile(const Product<Real>& product, Index first, Lines<Real> b) {
-  const Index last = product.rows - 1 - first;
-  Index offsets[Rows];
-  Vec<Real> sums[Rows][Vectors];
-  ATTILE_UNROLL
-  for (Index row = 0; row < Rows; ++row) {
-    offsets[row] = (row < last ? row : last) * product.a_row;
-    ATTILE_UNROLL
-    for (Index i = 0; i < Vectors; ++i) sums[row][i] = Vec<Real>{};
-  }
-  const Real* a = product.a + first * product.a_row;
-  const Index a_step = product.a_step;
-  Index left = product.depth;
-  do {
-    Index steps = left;
-    if (product.prefetcher && !product.prefetcher->is_idle()) {
-      product.prefetcher->tick();
-      steps = left < steps_for_each_tick ? left : steps_for_each_tick;
-    }
-    left -= steps;
-    do {
-      Vec<Real> line[Vectors];
-      ATTILE_UNROLL
-      for (Index i = 0; i < Vectors; ++i) line[i] = load(b.line + i * lanes<Real>);
-      ATTILE_UNROLL
-      for (Index row = 0; row < Rows; ++row) {
-        const auto element = Vec<Real>(Bits<Real>{} + load_as<IntOf<Real>>(a + offsets[row]));
-        ATTILE_UNROLL
-        for (Index i = 0; i < Vectors; ++i) sums[row][i] = accumulate<Paired>(element, line[i], sums[row][i]);
-      }
-      a += a_step;
-      b.line += b.step;
-    } while (--steps > 0);
-  } while (left > 0);
-
-  Real* const c = product.c + first * product.c_row;
-  ATTILE_UNROLL
-  for (Index row = 0; row < Rows; ++row) offsets[row] = (row < last ? row : last) * product.c_row;
+/// Writes a register tile to C, and raises the maxima. advances[row] is all ones if the next row is real, or else 0.
+template <Index Rows, Index Vectors, class Real>
+ATTILE_INLINE void write_tile(const Product<Real>& product, Vec<Real> (&sums)[Rows][Vectors], const Index* advances,
+                              Real* c) {
+  const Index c_row = product.c_row;
   if (const Real* keep = product.keep) {
+    Vec<Real> factors[Vectors];
     ATTILE_UNROLL
-    for (Index i = 0; i < Vectors; ++i) {
-      const Vec<Real> factor = load(keep + i * lanes<Real>);
+    for (Index i = 0; i < Vectors; ++i) factors[i] = load(keep + i * lanes<Real>);
+    const Real* line = c;
+    ATTILE_UNROLL
+    for (Index row = 0; row < Rows; ++row) {
       ATTILE_UNROLL
-      for (Index row = 0; row < Rows; ++row)
-        sums[row][i] = multiply_add(load(c + offsets[row] + i * lanes<Real>), factor, sums[row][i]);
+      for (Index i = 0; i < Vectors; ++i)
+        sums[row][i] = multiply_add(load(line + i * lanes<Real>), factors[i], sums[row][i]);
+      line = detail::in_register(line + (c_row & advances[row]));
     }
   }
   ATTILE_UNROLL
   for (Index row = 0; row < Rows; ++row) {
     ATTILE_UNROLL
-    for (Index i = 0; i < Vectors; ++i) store(c + offsets[row] + i * lanes<Real>, sums[row][i]);
+    for (Index i = 0; i < Vectors; ++i) store(c + i * lanes<Real>, sums[row][i]);
+    c = detail::in_register(c + (c_row & advances[row]));
   }
   if (Real* maximum = product.maximum) {
     ATTILE_UNROLL
@@ -79,16 +49,60 @@ ATTILE_NOINLINE void register_tile(const Product<Real>& product, Index first, Li
   }
 }
 
+/// Rows `first` to `end` of the product, which are whole tiles or else less than one. Then the spare rows repeat the
+/// last, and store the same again.
+template <Index Rows, Index Vectors, bool Paired, class Real>
+ATTILE_NOINLINE void register_tiles(const Product<Real>& product, Index first, Index end, Lines<Real> b) {
+  const Index rows = end - first;
+  static constexpr Index ones_then_zeros[16] = {-1, -1, -1, -1, -1, -1, -1, -1};
+  static_assert(Rows <= 8);
+  const Index* const advances = ones_then_zeros + 9 - std::min(rows, Rows);
+  Index offsets[Rows];
+  ATTILE_UNROLL
+  for (Index row = 0; row < Rows; ++row) offsets[row] = (row < rows ? row : rows - 1) * product.a_row;
+  do {
+    Vec<Real> sums[Rows][Vectors];
+    ATTILE_UNROLL
+    for (Index i = 0; i < Rows * Vectors; ++i) sums[i / Vectors][i % Vectors] = Vec<Real>{};
+    const Real* a = product.a + first * product.a_row;
+    const Real* line = b.line;
+    const Index a_step = product.a_step;
+    Index left = product.depth;
+    do {
+      Index steps = left;
+      if (product.prefetcher && !product.prefetcher->is_idle()) {
+        product.prefetcher->tick();
+        steps = left < steps_for_each_tick ? left : steps_for_each_tick;
+      }
+      left -= steps;
+      do {
+        Vec<Real> vectors[Vectors];
+        ATTILE_UNROLL
+        for (Index i = 0; i < Vectors; ++i) vectors[i] = load(line + i * lanes<Real>);
+        ATTILE_UNROLL
+        for (Index row = 0; row < Rows; ++row) {
+          const auto element = Vec<Real>(Bits<Real>{} + load_as<IntOf<Real>>(a + offsets[row]));
+          ATTILE_UNROLL
+          for (Index i = 0; i < Vectors; ++i) sums[row][i] = accumulate<Paired>(element, vectors[i], sums[row][i]);
+        }
+        a = detail::in_register(a + a_step);
+        line = detail::in_register(line + b.step);
+      } while (--steps != 0);
+    } while (left != 0);
+    write_tile(product, sums, advances, product.c + first * product.c_row);
+  } while ((first += Rows) < end);
+}
+
 /// The product for a panel of 1 to tile.vectors vectors. Depth is at least 1.
 template <bool Paired = false, class Real>
 void multiply(const Product<Real>& product, Lines<Real> b, Index vectors) {
-  auto* tall = register_tile<tile.rows, tile.vectors, Paired, Real>;
-  auto* low = register_tile<tile.short_rows, tile.vectors, Paired, Real>;
-  // A narrower tile has too few sums to be any faster for being low.
-  if (vectors == 1) tall = low = register_tile<tile.rows, 1, Paired, Real>;
-  if (vectors == 2 && tile.vectors > 2) tall = low = register_tile<tile.rows, 2, Paired, Real>;
   static_assert(tile.vectors <= 3);
-  for (Index first = 0; first < product.rows; first += tile.rows) {
-    (product.rows - first > tile.short_rows ? tall : low)(product, first, b);
-  }
+  auto* tall = register_tiles<tile.rows, tile.vectors, Paired, Real>;
+  auto* low = register_tiles<tile.short_rows, tile.vectors, Paired, Real>;
+  // A narrower tile has too few sums to be any faster for being low.
+  if (vectors == 1) tall = low = register_tiles<tile.rows, 1, Paired, Real>;
+  if (vectors == 2 && tile.vectors > 2) tall = low = register_tiles<tile.rows, 2, Paired, Real>;
+  const Index whole = product.rows & -tile.rows;
+  if (whole > 0) tall(product, 0, whole, b);
+  if (whole < product.rows) (product.rows - whole > tile.short_rows ? tall : low)(product, whole, product.rows, b);
 }

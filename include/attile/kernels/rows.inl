@@ -5,9 +5,19 @@ constexpr Index padded(Index count) {
   return (count + lanes<Real> - 1) & -lanes<Real>;
 }
 
+inline void point(std::byte** starts, std::byte* first, Index step, Index count) {
+  using Addresses = Vector<std::uintptr_t, tile.vector_bytes>;
+  constexpr Index together = tile.vector_bytes / Index{sizeof first};
+  constexpr std::uintptr_t indices[8] = {0, 1, 2, 3, 4, 5, 6, 7};
+  Addresses addresses = load_as<Addresses>(indices) * std::uintptr_t(step) + reinterpret_cast<std::uintptr_t>(first);
+  for (Index i = 0; i < count; i += together, addresses += std::uintptr_t(together * step)) {
+    std::memcpy(static_cast<void*>(starts + i), &addresses, sizeof addresses);
+  }
+}
+
 template <class Real>
 ATTILE_NOINLINE void rows_to_lanes(const std::byte* const* rows, Index columns, Real* to, Index to_step,
-                                   const Real* keep = nullptr) {
+                                   const Real* scales, const Real* keep) {
   Vec<Real> tails[lanes<Real>];
   const std::byte* tail_rows[lanes<Real>];
   for (Index first = 0; columns > 0; first += lanes<Real>, columns -= lanes<Real>) {
@@ -22,6 +32,11 @@ ATTILE_NOINLINE void rows_to_lanes(const std::byte* const* rows, Index columns, 
     Vec<Real> square[lanes<Real>];
     ATTILE_UNROLL
     for (Index i = 0; i < lanes<Real>; ++i) square[i] = load(reinterpret_cast<const Real*>(rows[i]) + first);
+    if (scales) {
+      const Vec<Real> factors = load(std::exchange(scales, scales + lanes<Real>));
+      ATTILE_UNROLL
+      for (Index i = 0; i < lanes<Real>; ++i) square[i] *= factors;
+    }
     transpose<Real>(square);
     if (keep) {
       const Vec<Real> factor = splat(*keep);
@@ -65,11 +80,11 @@ bool write_dense(const Real* from, Index from_step, const Real* factors, const R
 
 /// With vector loops for Real, and with `Halves` for bf16 and f16 too. A call with no half type need not compile them.
 template <class Real, bool Halves = std::is_same_v<Real, float>>
-inline constexpr RowLoops<Real> row_loops{lanes<Real>, rows_to_lanes<Real>, read_dense<Real, Real>,
+inline constexpr RowLoops<Real> row_loops{lanes<Real>, point, rows_to_lanes<Real>, read_dense<Real, Real>,
                                           write_dense<Real, Real>};
 template <class Real>
 inline constexpr RowLoops<Real> row_loops<Real, true>{
-    lanes<Real>, rows_to_lanes<Real>, read_dense<Real, Real, bf16, f16>, write_dense<Real, Real, bf16, f16>};
+    lanes<Real>, point, rows_to_lanes<Real>, read_dense<Real, Real, bf16, f16>, write_dense<Real, Real, bf16, f16>};
 
 template <class Real>
 ATTILE_INLINE void read_rows(const RowList& from, Real* to, Index to_step) {

@@ -56,13 +56,12 @@ class Pattern {
   Range kept_run(Range queries) const { return {keys_.begin, std::min(kept_end_, end_for(queries.end - 1))}; }
   Range sliding_run(Range queries) const { return {begin_for(queries.begin), end_for(queries.end - 1)}; }
 
+  /// Keys that all of these queries see.
+  Range common_run(Range queries) const { return {begin_for(queries.end - 1), end_for(queries.begin)}; }
+
   /// In the block that starts at key `block`: the keys that some of these queries see, and those that all do.
-  ATTILE_NOINLINE KeySet seen_by_some(Range queries, Index block) const {
-    return between(queries.begin, queries.end - 1, block);
-  }
-  ATTILE_NOINLINE KeySet seen_by_all(Range queries, Index block) const {
-    return between(queries.end - 1, queries.begin, block);
-  }
+  KeySet seen_by_some(Range queries, Index block) const { return between(queries.begin, queries.end - 1, block); }
+  KeySet seen_by_all(Range queries, Index block) const { return between(queries.end - 1, queries.begin, block); }
 
   /// The same for each of a list of queries.
   ATTILE_NOINLINE void seen_by_each(const std::int32_t* queries, Index count, Index block, KeySet* sets) const {

@@ -92,6 +92,13 @@ ATTILE_INLINE void relax_cpu() {
 #endif
 }
 
+/// Keeps a pointer that steps through memory in one register. g++ would work out every step's address beforehand.
+template <class T>
+ATTILE_INLINE T* in_register(T* pointer) {
+  asm("" : "+r"(pointer));
+  return pointer;
+}
+
 /// Starts loading a cache line. Any address is safe.
 ATTILE_INLINE void prefetch(const void* address) { __builtin_prefetch(address, 0, 2); }
 

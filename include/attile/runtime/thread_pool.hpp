@@ -4,6 +4,7 @@
 #include <atomic>
 #include <chrono>
 #include <thread>
+#include <utility>
 
 #if defined(__unix__) || defined(__APPLE__)
 #include <pthread.h>
@@ -30,26 +31,23 @@ class ThreadPool {
   }
 
   void parallel_for(int count, TaskRef task) {
-    Job job{task, count, {1}};
     Worker* borrowed = nullptr;
-    int wanted = count - 1;
-    for (Worker* worker = first_.load(std::memory_order_acquire); worker && wanted > 0; worker = worker->next) {
-      if (!worker->change(idle, reserved)) continue;
-      worker->job = &job;
-      worker->next_borrowed = borrowed;
-      borrowed = worker;
+    int index = 1;
+    for (Worker* worker = first_.load(std::memory_order_acquire); worker && index < count; worker = worker->next) {
+      if (worker->is_borrowed.exchange(true, std::memory_order_acquire)) continue;
+      worker->next_borrowed = std::exchange(borrowed, worker);
+      worker->task = &task;
+      worker->index = index++;
       worker->post(offered);
-      --wanted;
     }
-    task(0);
-    job.run();
+    for (task(0); index < count; ++index) task(index);
     while (Worker* worker = borrowed) {
       borrowed = worker->next_borrowed;
-      if (worker->change(offered, idle)) continue;
-      for (int turn = 0; worker->state.load(std::memory_order_acquire) != done; ++turn) {
+      if (worker->state.load(std::memory_order_relaxed) == offered && worker->take_offer(idle)) task(worker->index);
+      for (int turn = 0; worker->state.load(std::memory_order_acquire) != idle; ++turn) {
         turn < turns_before_yield ? relax_cpu() : std::this_thread::yield();
       }
-      worker->state.store(idle, std::memory_order_release);
+      worker->is_borrowed.store(false, std::memory_order_release);
     }
   }
 
@@ -57,26 +55,24 @@ class ThreadPool {
   // Waking a thread takes tens of microseconds, so a worker stays up across the gap between a model's calls.
   static constexpr std::chrono::microseconds spin_time{200};
   static constexpr int turns_before_yield = 2000;
-  enum State : int { idle, reserved, offered, running, done, stopping };  // NOLINT(performance-enum-size): a futex
+  static constexpr int callers_frames = 2560;             // bytes
+  enum State : int { idle, offered, running, stopping };  // NOLINT(performance-enum-size): a futex
 
-  struct Job {
-    TaskRef task;
-    int count;
-    std::atomic<int> next;
+  struct Worker {
+    // The mailbox is one cache line, and the only one that passes between the two cores.
+    alignas(128) std::atomic<int> state{idle};
+    int index = 0;
+    const TaskRef* task = nullptr;
 
-    void run() {
-      for (int index = 0; (index = next.fetch_add(1, std::memory_order_relaxed)) < count;) task(index);
-    }
-  };
-
-  struct alignas(64) Worker {
-    std::atomic<int> state{idle};
-    Job* job = nullptr;
+    alignas(128) std::atomic<bool> is_borrowed{false};
     Worker* next_borrowed = nullptr;
     Worker* next = nullptr;
     std::thread thread;
 
-    bool change(int from, int to) { return state.compare_exchange_strong(from, to, std::memory_order_acq_rel); }
+    bool take_offer(State then) {
+      int expected = offered;
+      return state.compare_exchange_strong(expected, then, std::memory_order_acq_rel);
+    }
     void post(State news) {
       state.store(news);
       state.notify_one();
@@ -85,14 +81,18 @@ class ThreadPool {
       for (auto awake_until = std::chrono::steady_clock::now() + spin_time;;) {
         const int seen = state.load(std::memory_order_acquire);
         if (seen == stopping) return;
-        if (seen == offered && change(offered, running)) {
-          job->run();
-          state.store(done, std::memory_order_release);
+        if (seen == offered && take_offer(running)) {
+          // What a task reads first lies in the caller's frames, just above `task`. Asked for together, those lines
+          // cross between the cores in the time of one.
+          const auto* frames = reinterpret_cast<const char*>(task);
+          for (int offset = 0; offset < callers_frames; offset += 64) prefetch(frames + offset);
+          (*task)(index);
+          state.store(idle, std::memory_order_release);
         } else if (std::chrono::steady_clock::now() < awake_until) {
           relax_cpu();
           continue;
-        } else if (seen != offered) {
-          state.wait(seen);
+        } else {
+          state.wait(idle);
         }
         awake_until = std::chrono::steady_clock::now() + spin_time;
       }
@@ -137,7 +137,7 @@ class ThreadPool {
   ATTILE_COLD void stop() {
     growing_ = true;
     for (Worker* worker = first_; worker; worker = worker->next) {
-      if (!worker->change(idle, reserved)) continue;
+      if (worker->is_borrowed.exchange(true)) continue;
       worker->post(stopping);
       worker->thread.join();
     }

@@ -10,9 +10,11 @@ namespace attile::kernels::inline ATTILE_BUILD {
 inline constexpr Index span_keys = 4096;
 
 /// Writes rows whose state is over all their keys: their output, or the state itself if the caller asked for that.
+/// For the first `skipped` rows it only works out the factors.
 template <class Real>
 ATTILE_NOINLINE void write_result(const Job& job, const Task<Real>& task, const Loops<Real>& loops,
-                                  const QueryRows<Real>& rows, const States<Real>& states, Real* factors) {
+                                  const QueryRows<Real>& rows, const States<Real>& states, Real* factors,
+                                  Index skipped = 0) {
   const Placement at = task.sequence->out;
   const std::vector<float>& sinks = job.options->sinks;
   if (job.prefix_states && task.sequence->pattern.keys().begin > 0) {
@@ -34,7 +36,8 @@ ATTILE_NOINLINE void write_result(const Job& job, const Task<Real>& task, const 
       *reinterpret_cast<Real*>(job.sum.row(at.batch, head, at.token + rows.query[row])) = states.sum[row];
     }
   }
-  loops.rows.write(states.weighted, states.step, factors, rows.in(job.out, at));
+  if (skipped < rows.count)
+    loops.rows.write(states.from_row(skipped).weighted, states.step, factors + skipped, rows.in(job.out, at, skipped));
 }
 
 /// For a task whose `partial` holds the merged states of all its splits.
@@ -42,6 +45,16 @@ template <class Real>
 void finish(const Job& job, const Task<Real>& task, const Loops<Real>& loops, std::byte* scratch) {
   const Workspace<Real> memory(task.rows().size(), job.k.dim(), job.v.dim(), scratch);
   write_result(job, task, loops, QueryRows<Real>(job, task, loops, memory), *task.partial, memory.factors);
+}
+
+/// How many of a task's first rows can be transposed straight into the output, which spares them a pass.
+template <class Real>
+Index rows_written_from_lanes(const Context<Real>& context) {
+  const Job& job = context.job;
+  const Index lanes = context.loops.lanes();
+  const bool fits = job.group == 1 && job.out.type == element_type_of<Real> && job.out.has_dense_rows() &&
+                    (job.v.dim() & (lanes - 1)) == 0;
+  return fits && !context.task.partial && !job.prefix_states ? context.lane_rows & -lanes : 0;
 }
 
 template <class Real>
@@ -55,6 +68,7 @@ ATTILE_NOINLINE void attend(const Job& job, const Task<Real>& task, const Loops<
   if (has_few) few.read_queries(q);
 
   const Index rows = context.rows.count;
+  Index direct = 0;
   const States<Real>& total = context.memory.total;
   for (bool is_first = true; is_first || context.upcoming != context.no_block; is_first = false) {
     const States<Real>& states = is_first ? total : context.memory.states;
@@ -66,14 +80,20 @@ ATTILE_NOINLINE void attend(const Job& job, const Task<Real>& task, const Loops<
       many.attend_block();
       if (has_few) few.attend_block();
     }
-    many.finish();
+    if (is_first && context.upcoming == context.no_block) direct = rows_written_from_lanes(context);
+    many.write_sums({direct, rows + max_lanes}, states.weighted, states.step);
     states.scale_maxima(padded_dim(rows), context.steps.unit());
     if (!is_first) merge_states(total, states, rows, job.v.dim());
   }
   if (task.partial) {
     task.partial->assign(total, rows);
   } else {
-    write_result(job, task, loops, context.rows, total, context.memory.factors);
+    write_result(job, task, loops, context.rows, total, context.memory.factors, direct);
+    const Placement at = task.sequence->out;
+    if (direct == 0) return;
+    many.write_sums({0, direct},
+                    reinterpret_cast<Real*>(job.out.row(at.batch, task.kv_head, at.token + context.rows.query[0])),
+                    job.out.strides[2] / Index{sizeof(Real)}, context.memory.factors);
   }
 }
 

@@ -40,10 +40,10 @@ class BlockSource {
       const Index count = std::min(span.end - key, source_.tokens_from(block + key));
       if (count == span.size() || (keys & detail::key_set({key, key + count}, 0))) {
         std::byte* const first = source_.token(at_, head_, block + key);
-        loops_.point(next.starts + key, first, step, count);
+        loops_.rows.point(next.starts + key, first, step, count);
         prefetcher.add(first, step, count, source_.dense_bytes());
       } else {
-        loops_.point(next.starts + key, next.starts[key - 1], 0, count);  // its page may be gone
+        loops_.rows.point(next.starts + key, next.starts[key - 1], 0, count);  // its page may be gone
       }
       next.evenly_spaced = key == span.begin;
       key += count;
@@ -77,17 +77,19 @@ class BlockSource {
     Located& block = located_[current_];
     const auto [begin, end] = block.span;
     for (Index key = begin & -loops_.lanes(); key < begin; ++key) block.starts[key] = block.starts[begin];
-    loops_.point(block.starts + end, block.starts[end - 1], 0, loops_.rows.padded(end) - end);
+    loops_.rows.point(block.starts + end, block.starts[end - 1], 0, loops_.rows.padded(end) - end);
     return block.starts;
   }
 
   /// The block in Real; if asked, with rows of whole vectors.
   ATTILE_NOINLINE Matrix reals(bool whole_vectors = false) {
+    if (is_staged_) return staged();
     read();
     const bool long_enough = !whole_vectors || is_padded_ || loops_.rows.padded(source_.dim()) == source_.dim();
     if (loops_.stored == element_type_of<Real> && long_enough && can_stay()) return in_place();
-    if (!std::exchange(is_staged_, true)) loops_.rows.read(list(), memory_.staged, scratch_step_);
-    return {memory_.staged, located_[current_].span.begin, scratch_step_};
+    is_staged_ = true;
+    loops_.rows.read(list(), memory_.staged, scratch_step_);
+    return staged();
   }
 
   /// bf16 keys, where each Real is two neighbouring dims.
@@ -137,6 +139,7 @@ class BlockSource {
     return located_[current_].evenly_spaced && step_ % Index{sizeof(Real)} == 0 &&
            (is_padded_ || !shared_ || step_ == row_bytes_);
   }
+  Matrix staged() const { return {memory_.staged, located_[current_].span.begin, scratch_step_}; }
   Matrix in_place() const {
     const Located& block = located_[current_];
     return {reinterpret_cast<const Real*>(block.starts[block.span.begin]), block.span.begin,
@@ -170,19 +173,20 @@ class BlockSource {
   void point_to_scratch(Index step) {
     Located& block = located_[current_];
     step_ = step;
-    loops_.point(block.starts + block.span.begin, reinterpret_cast<std::byte*>(memory_.converted), step,
-                 block.span.size());
+    loops_.rows.point(block.starts + block.span.begin, reinterpret_cast<std::byte*>(memory_.converted), step,
+                      block.span.size());
     block.evenly_spaced = is_padded_ = true;
   }
 
   ATTILE_NOINLINE void clean_unchecked(KeySet suspects) {
     Located& block = read();
     checked_ |= suspects;
-    KeySet found =
-        loops_.not_finite(block.starts, suspects & detail::key_set(block.span, 0), row_bytes_, loops_.stored);
-    unclean_ |= found;
-    for (; found; found &= found - 1) {
-      const int key = std::countr_zero(found);
+    suspects &= detail::key_set(block.span, 0);
+    if (!loops_.any_not_finite(block.starts, suspects, row_bytes_, loops_.stored)) return;
+    for (; suspects; suspects &= suspects - 1) {
+      const int key = std::countr_zero(suspects);
+      if (!loops_.any_not_finite(block.starts, KeySet{1} << key, row_bytes_, loops_.stored)) continue;
+      unclean_ |= KeySet{1} << key;
       auto* copy = reinterpret_cast<std::byte*>(memory_.cleaned + key * scratch_step_);
       loops_.copy_rows({block.starts + key, 1, source_.dim(), 0, loops_.stored}, copy, 0);
       detail::zero_not_finite(copy, row_bytes_, loops_.stored);

@@ -22,12 +22,12 @@ class Context {
         steps(job, task, loops, rows, visibility, memory),
         keys(job.k, task, loops, memory.keys),
         values(job.v, task, loops, memory.values),
-        first_row_(task.rows().begin),
+
         queries_(rows.queries_of({0, rows.count})),
         soon_(memory.runs, memory.prefetch_runs),
         later_(memory.runs + memory.prefetch_runs, memory.prefetch_runs) {
     const Sequence& sequence = *task.sequence;
-    lane_rows = std::min(rows.count, sequence.layout.lane_rows() - first_row_);
+    lane_rows = std::min(rows.count, sequence.layout.lane_rows() - task.rows().begin);
     Range limits = task.keys;
     if (const BlockMask& mask = job.options->block_mask) {
       const Range blocks{limits.begin / block_keys, detail::ceil_div(limits.end, block_keys)};
@@ -50,12 +50,6 @@ class Context {
 
   /// What to request from memory now: the next block, or else this task's output and the next task's start.
   Prefetcher& prefetcher() { return soon_.is_idle() ? later_ : soon_; }
-
-  /// The rows of one of the sequence's panels, counted from the task's first, in whole vectors.
-  ATTILE_NOINLINE Range rows_of(Index panel) const {
-    const RowLayout& layout = task.sequence->layout;
-    return {layout.first_row(panel) - first_row_, loops.rows.padded(layout.first_row(panel + 1) - first_row_)};
-  }
 
   /// The shortest run of keys that holds these and can be multiplied.
   Range span_of(KeySet seen) const {
@@ -132,7 +126,6 @@ class Context {
     }
   }
 
-  Index first_row_;
   Range queries_;
   std::array<Range, 2> runs_;
   Prefetcher soon_, later_;

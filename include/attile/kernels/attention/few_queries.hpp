@@ -40,9 +40,10 @@ class FewQueries {
   }
 
   ATTILE_NOINLINE void attend_block() {
-    if (!context_.visibility.find(rows_, context_.block)) return;
+    const KeySet keys = context_.visibility.find(rows_, false, context_.block);
+    if (!keys) return;
     Prefetcher& prefetcher = context_.prefetcher();
-    const Tile<Real> tile = multiply_keys(context_.visibility.seen_by(rows_).by_some, prefetcher);
+    const Tile<Real> tile = multiply_keys(keys, prefetcher);
     context_.prepare(tile);
     loops_.softmax_rows(tile, context_.steps.unit(), states_);
     if (context_.steps.has_dropout()) context_.steps.drop(tile);

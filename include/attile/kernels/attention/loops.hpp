@@ -56,12 +56,10 @@ struct Loops {
   RowLoops<Real> rows;
   void (*multiply)(const Product<Real>&, Lines<Real>, Index vectors);
 
-  /// starts[i] = first + i * step. It may write up to a vector more.
-  void (*point)(std::byte** starts, std::byte* first, Index step, Index count);
   /// Copies rows as they are, each padded with zeros to whole vectors.
   void (*copy_rows)(const RowList& from, std::byte* to, Index to_step);
-  /// Which of these keys' rows hold a NaN or an infinity.
-  KeySet (*not_finite)(std::byte* const* rows, KeySet keys, Index bytes, ElementType type);
+  /// Whether these keys' rows hold a NaN or an infinity.
+  bool (*any_not_finite)(std::byte* const* rows, KeySet keys, Index bytes, ElementType type);
 
   /// Clears the bit of each key whose entry is false, or -inf. The second says whether any other entry is not 0.
   void (*keep_true)(const RowList& mask, KeySet* sets);
@@ -78,8 +76,9 @@ struct Loops {
 
   /// One step of the online softmax, for rows in the lanes: scores times `unit` become weights. `largest` is the new
   /// maximum if the product found it, or null. `keep` gets what the earlier weighted values are to be multiplied by.
+  /// Rough weights are only as precise as bf16 needs, and are paired up at once.
   void (*softmax_columns)(const Tile<Real>&, Real unit, const Real* largest, const States<Real>&, Real* keep,
-                          bool pair_up);
+                          bool rough);
   /// The same for keys in the lanes, which rescales the weighted values itself.
   void (*softmax_rows)(const Tile<Real>&, Real unit, const States<Real>&);
 

@@ -18,13 +18,20 @@ class QueryRows {
         loops_(loops),
         starts_(memory.starts) {
     const Index first = task.rows().begin;
+    std::int32_t* const queries = memory.query;
+    std::int32_t* const row_heads = memory.head;
     const auto first_head = static_cast<std::int32_t>(heads.begin);
     const auto end_head = static_cast<std::int32_t>(heads.end);
-    auto next_query = static_cast<std::int32_t>(first / job.group);
-    auto next_head = static_cast<std::int32_t>(first_head + first % job.group);
-    for (Index row = 0, end = loops.rows.padded(count); row < end; ++row) {
-      memory.query[row] = next_query;
-      memory.head[row] = next_head;
+    auto next_query = static_cast<std::int32_t>(first == 0 ? 0 : first / job.group);
+    auto next_head = static_cast<std::int32_t>(first_head + first - next_query * job.group);
+    Index row = 0;
+    for (; job.group == 1 && row + 4 < count; row += 4, next_query += 4) {  // which -O2 makes vectors
+      for (int i = 0; i < 4; ++i) queries[row + i] = next_query + i;
+      for (int i = 0; i < 4; ++i) row_heads[row + i] = first_head;
+    }
+    for (const Index end = loops.rows.padded(count); row < end; ++row) {
+      queries[row] = next_query;
+      row_heads[row] = next_head;
       if (row + 1 < count && ++next_head == end_head) {
         next_head = first_head;
         ++next_query;
@@ -41,16 +48,16 @@ class QueryRows {
     Index row = rows.begin;
     if (heads.size() == 1) {
       row = std::min(rows.end, count);
-      loops_.point(starts, base + heads.begin * head_step + query[rows.begin] * query_step, query_step,
-                   row - rows.begin);
+      loops_.rows.point(starts, base + heads.begin * head_step + query[rows.begin] * query_step, query_step,
+                        row - rows.begin);
     }
     for (; row < rows.end; ++row) starts[row - rows.begin] = base + head[row] * head_step + query[row] * query_step;
   }
 
-  /// The rows in a [batch, heads, queries, columns] array. The list lasts until the next is made.
-  ATTILE_NOINLINE RowList in(const AnyView& array, Placement at) const {
-    locate({0, loops_.rows.padded(count)}, array, array.row(at.batch, 0, at.token), starts_);
-    return {starts_, count, array.shape[3], array.strides[3], array.type};
+  /// The rows from `first` on, in a [batch, heads, queries, columns] array. The list lasts until the next is made.
+  ATTILE_NOINLINE RowList in(const AnyView& array, Placement at, Index first = 0) const {
+    locate({first, loops_.rows.padded(count)}, array, array.row(at.batch, 0, at.token), starts_);
+    return {starts_, count - first, array.shape[3], array.strides[3], array.type};
   }
 
   const Index count;

@@ -33,10 +33,22 @@ class ScoreSteps {
   /// Turns q.k into scores, with -inf where hidden. Returns the keys that are hidden from any of the rows.
   ATTILE_NOINLINE KeySet apply(const Tile<Real>& tile) {
     if (!is_plain_) change(tile);
-    const KeySet not_for_all = ~visibility_.seen_by(tile.rows).by_all;
-    const KeySet hidden = detail::key_set(tile.covering(tile.keys, loops_.lanes()), 0) & not_for_all;
-    if (hidden) loops_.mask(tile, detail::span_of(hidden), visibility_.sets_from(tile.rows.begin));
-    return detail::key_set(tile.keys, 0) & not_for_all;
+    const Index strip = tile.rows_in_lanes ? loops_.lanes() : tile.rows.size();
+    const KeySet covered = detail::key_set(tile.covering(tile.keys, loops_.lanes()), 0);
+    KeySet hidden_from_any = 0;
+    for (Index row = tile.rows.begin; row < tile.rows.end; row += strip) {
+      const KeySet hidden = covered & ~visibility_.seen_by_group_at(row).by_all;
+      if (!hidden) continue;
+      hidden_from_any |= hidden;
+      loops_.mask({tile.scores + (row - tile.rows.begin),
+                   tile.step,
+                   tile.rows_in_lanes,
+                   {row, row + strip},
+                   tile.block,
+                   tile.keys},
+                  detail::span_of(hidden), visibility_.sets_from(row));
+    }
+    return hidden_from_any & detail::key_set(tile.keys, 0);
   }
 
   void drop(const Tile<Real>& tile) const {
@@ -91,10 +103,10 @@ class ScoreSteps {
                                 {int(pattern_.sequence()), rows_.head + first, rows_.query + first, int(together),
                                  int(tile.block + tile.keys.begin), int(keys), tile_keys});
       std::byte* starts[2 * max_lanes];
-      loops_.point(starts, reinterpret_cast<std::byte*>(scores), tile_keys * Index{sizeof(Real)}, together);
+      loops_.rows.point(starts, reinterpret_cast<std::byte*>(scores), tile_keys * Index{sizeof(Real)}, together);
       visibility_.hide_minus_infinity(first, {starts, together, keys, sizeof(Real), element_type_of<Real>},
                                       tile.keys.begin);
-      if (tile.rows_in_lanes) loops_.rows.rows_to_lanes(starts, keys, strip, tile.step, nullptr);
+      if (tile.rows_in_lanes) loops_.rows.rows_to_lanes(starts, keys, strip, tile.step, nullptr, nullptr);
     }
   }
 
@@ -106,7 +118,8 @@ class ScoreSteps {
         const std::byte* starts[max_lanes];
         for (Index i = 0; i < lanes; ++i)
           starts[i] = reinterpret_cast<const std::byte*>(visibility_.bias_of(tile.rows.begin + row + i) + begin);
-        loops_.rows.rows_to_lanes(starts, end - begin, tile.scores + begin * tile.step + row, tile.step, &scale);
+        loops_.rows.rows_to_lanes(starts, end - begin, tile.scores + begin * tile.step + row, tile.step, nullptr,
+                                  &scale);
       } else {
         detail::scale_and_add(tile.scores + row * tile.step + begin, scale,
                               visibility_.bias_of(tile.rows.begin + row) + begin, Real(1), end - begin);

@@ -23,30 +23,45 @@ class Visibility {
         memory_(memory),
         has_arrays_(options_.mask || options_.bias || options_.block_mask) {}
 
-  /// Looks at up to a panel of rows, and the block that starts at key `block`. False if they see none of it.
-  ATTILE_NOINLINE bool find(Range rows, Index block) {
-    const Range queries = rows_.queries_of(rows);
+  /// Whether anything but the pattern can hide a key.
+  bool has_arrays() const { return has_arrays_; }
+
+  /// Looks at up to a panel of rows, and the block that starts at key `block`. Returns the keys that any of them
+  /// sees. Rows in lanes are grouped by vector, and the few are one group.
+  ATTILE_NOINLINE KeySet find(Range rows, bool in_lanes, Index block) {
     panel_ = rows;
-    by_some_ = pattern_.seen_by_some(queries, block);
-    if (!by_some_) return false;
-    is_uniform_ = by_some_ == pattern_.seen_by_all(queries, block);
-    has_sets_ = !is_uniform_;
-    if (has_sets_) pattern_.seen_by_each(rows_.query + rows.begin, rows.size(), block, sets_);
-    return !has_arrays_ || apply_arrays(queries, block);
+    block_ = block;
+    group_shift_ = std::countr_zero(static_cast<unsigned>(in_lanes ? loops_.lanes() : max_lanes));
+    groups_with_sets_ = 0;
+    by_some_ = 0;
+    for (Index group = 0; !rows_of(group).empty(); ++group) {
+      const Range queries = rows_.queries_of(rows_of(group));
+      groups_[group] = {pattern_.seen_by_some(queries, block), pattern_.seen_by_all(queries, block)};
+      by_some_ |= groups_[group].by_some;
+    }
+    if (by_some_ && has_arrays_) apply_arrays();
+    return by_some_;
   }
 
-  /// Whether every row sees the same keys, as they do in most blocks.
-  bool is_uniform() const { return is_uniform_; }
+  Seen seen_by_group_at(Index row) const { return groups_[(row - panel_.begin) >> group_shift_]; }
 
-  Seen seen_by(Range rows) const { return is_uniform_ ? Seen{by_some_, by_some_} : combine(rows); }
-
-  /// Each row's set, from this one on.
+  /// The set of each row, from this one to the end of its group. They are worked out only when asked for.
   ATTILE_NOINLINE KeySet* sets_from(Index row) {
-    if (!std::exchange(has_sets_, true)) std::fill_n(sets_, panel_.size(), by_some_);
+    const Index group = (row - panel_.begin) >> group_shift_;
+    if ((groups_with_sets_ >> group & 1U) == 0) {
+      groups_with_sets_ |= 1U << group;
+      const Range rows = rows_of(group);
+      KeySet* const sets = sets_ + (rows.begin - panel_.begin);
+      if (groups_[group].by_some == groups_[group].by_all) {
+        std::fill_n(sets, rows.size(), groups_[group].by_all);
+      } else {
+        pattern_.seen_by_each(rows_.query + rows.begin, rows.size(), block_, sets);
+      }
+    }
     return sets_ + (row - panel_.begin);
   }
 
-  /// Hides the keys, of `entries.columns` from `first_key`, whose entry is -inf in the rows from `row` on.
+  /// Hides the keys, of `entries.columns` from `first_key`, whose entry is -inf, in the group that starts at `row`.
   void hide_minus_infinity(Index row, const RowList& entries, Index first_key) {
     KeySet allowed[max_lanes];
     const KeySet covered = detail::key_set({first_key, first_key + entries.columns}, 0);
@@ -55,7 +70,7 @@ class Visibility {
     for (Index i = 0; i < entries.count; ++i) {
       if (allowed[i] == covered) continue;
       sets_from(row)[i] &= allowed[i] | ~covered;
-      is_uniform_ = false;
+      groups_[(row - panel_.begin) >> group_shift_].by_all &= allowed[i] | ~covered;
     }
   }
 
@@ -64,57 +79,62 @@ class Visibility {
   const Real* bias_of(Index row) const { return reinterpret_cast<const Real*>(starts_[row - panel_.begin]); }
 
  private:
-  ATTILE_NOINLINE Seen combine(Range rows) const {
-    Seen seen;
-    for (Index row = rows.begin - panel_.begin; row < rows.end - panel_.begin; ++row) {
-      seen.by_some |= sets_[row];
-      seen.by_all &= sets_[row];
-    }
-    return seen;
+  Range rows_of(Index group) const {
+    return panel_.within({panel_.begin + (group << group_shift_), panel_.begin + ((group + 1) << group_shift_)});
   }
 
-  ATTILE_NOINLINE bool apply_arrays(Range queries, Index block) {
-    if (const BlockMask& blocks = options_.block_mask) {
-      const Index key_block = block / block_keys;
-      if (blocks.bounds(pattern_.sequence(), rows_.heads, queries, {key_block, key_block + 1}).empty()) return false;
-      KeySet* set = sets_from(panel_.begin);
-      for (Index row = panel_.begin; row < panel_.end; ++row) {
-        *set++ &= blocks.visible(pattern_.sequence(), rows_.head[row], rows_.query[row], key_block);
-      }
+  ATTILE_NOINLINE void apply_arrays() {
+    const BlockMask& blocks = options_.block_mask;
+    const Index sequence = pattern_.sequence();
+    const Index key_block = block_ / block_keys;
+    if (blocks && blocks.bounds(sequence, rows_.heads, rows_.queries_of(panel_), {key_block, key_block + 1}).empty()) {
+      by_some_ = 0;
+      return;
     }
-    if (options_.mask) apply_mask(block);
-    if (options_.bias) apply_bias(block);
-    const Seen seen = combine(panel_);
-    by_some_ = seen.by_some;
-    is_uniform_ = seen.by_some == seen.by_all;
-    return by_some_ != 0;
+    for (Index group = 0; !rows_of(group).empty(); ++group) sets_from(rows_of(group).begin);
+    for (Index row = panel_.begin; blocks && row < panel_.end; ++row) {
+      sets_[row - panel_.begin] &= blocks.visible(sequence, rows_.head[row], rows_.query[row], key_block);
+    }
+    if (options_.mask) apply_mask();
+    if (options_.bias) apply_bias();
+    by_some_ = 0;
+    for (Index group = 0; !rows_of(group).empty(); ++group) {
+      Seen seen;
+      const Range rows = rows_of(group);
+      for (Index row = rows.begin - panel_.begin; row < rows.end - panel_.begin; ++row) {
+        seen.by_some |= sets_[row];
+        seen.by_all &= sets_[row];
+      }
+      groups_[group] = seen;
+      by_some_ |= seen.by_some;
+    }
   }
 
   /// The panel's entries of a mask or bias, from the block's first key to the last that the pattern shows.
-  ATTILE_NOINLINE RowList entries(const AnyView& array, Index block) {
-    rows_.locate(panel_, array, array.row(pattern_.sequence(), 0, 0) + block * array.strides[3], starts_);
+  ATTILE_NOINLINE RowList entries(const AnyView& array) {
+    rows_.locate(panel_, array, array.row(pattern_.sequence(), 0, 0) + block_ * array.strides[3], starts_);
     return {starts_, panel_.size(), detail::span_of(by_some_).end, array.strides[3], array.type};
   }
 
-  void apply_mask(Index block) {
-    const RowList mask = entries(options_.mask.any_view(), block);
-    KeySet* const sets = sets_from(panel_.begin);
-    if (mask.step == 1) return loops_.keep_true(mask, sets);
+  void apply_mask() {
+    const RowList mask = entries(options_.mask.any_view());
+    if (mask.step == 1) return loops_.keep_true(mask, sets_);
     for (Index row = 0; row < mask.count; ++row) {
       KeySet allowed = 0;
       for (Index key = mask.columns; key-- > 0;)
         allowed = allowed << 1 | KeySet{mask.starts[row][key * mask.step] != std::byte{0}};
-      sets[row] &= allowed;
+      sets_[row] &= allowed;
     }
   }
 
-  void apply_bias(Index block) {
-    const RowList bias = entries(options_.bias.any_view(), block);
+  void apply_bias() {
+    const RowList bias = entries(options_.bias.any_view());
     if (bias.type != element_type_of<Real> || !bias.is_dense()) {
       loops_.rows.read(bias, memory_.bias, tile_keys);
-      loops_.point(starts_, reinterpret_cast<std::byte*>(memory_.bias), tile_keys * Index{sizeof(Real)}, bias.count);
+      loops_.rows.point(starts_, reinterpret_cast<std::byte*>(memory_.bias), tile_keys * Index{sizeof(Real)},
+                        bias.count);
     }
-    bias_adds_ = loops_.keep_above_minus_infinity(bias, 0, sets_from(panel_.begin));
+    bias_adds_ = loops_.keep_above_minus_infinity(bias, 0, sets_);
   }
 
   const Options& options_;
@@ -125,8 +145,12 @@ class Visibility {
   bool has_arrays_;
 
   Range panel_;
-  bool is_uniform_ = true, has_sets_ = false, bias_adds_ = false;
+  Index block_ = 0;
+  int group_shift_ = 0;
+  unsigned groups_with_sets_ = 0;
+  bool bias_adds_ = false;
   KeySet by_some_ = 0;
+  Seen groups_[max_panel_vectors];
   KeySet sets_[max_panel_rows];
   std::byte* starts_[max_panel_rows + max_lanes];  // in the mask, and then in the bias
 };

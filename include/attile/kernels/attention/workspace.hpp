@@ -7,7 +7,8 @@
 namespace attile::kernels {
 
 // Sizes allow for the widest instruction set.
-inline constexpr Index max_panel_rows = 48;
+inline constexpr Index max_panel_vectors = 3;
+inline constexpr Index max_panel_rows = max_panel_vectors * max_lanes;
 inline constexpr Index max_task_panels = 16;
 
 /// A tile's keys, and room for a transpose to run a vector past them.

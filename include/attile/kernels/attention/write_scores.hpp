@@ -72,7 +72,7 @@ void write_scores(const Job& job, const Task<Real>& task, const Loops<Real>& loo
   const Range real = task.sequence->pattern.keys();
   Context<Real> context(job, task, loops, scratch + ScoreRows<Real>::bytes(task.rows().size(), real.end));
   const ScoreRows<Real> scores(context, real.end, scratch);
-  const ManyQueries<Real> many(context);
+  ManyQueries<Real> many(context);
   const FewQueries<Real> few(context);
   const RowList q = context.rows.in(job.q, task.sequence->queries);
   many.read_queries(q);
@@ -80,14 +80,14 @@ void write_scores(const Job& job, const Task<Real>& task, const Loops<Real>& loo
 
   Visibility<Real>& visibility = context.visibility;
   while (context.next_block()) {
-    for (Index panel = task.panels.begin; panel < task.panels.end; ++panel) {
-      const Range rows = context.rows_of(panel);
-      if (visibility.find(rows, context.block))
-        scores.take(many.multiply_keys(panel, 0, rows, visibility.seen_by(rows).by_some));
+    for (const auto& panel : many.panels()) {
+      if (const KeySet keys = visibility.find(panel.rows, true, context.block)) {
+        scores.take(many.multiply_keys(panel, panel.rows, context.span_of(keys)));
+      }
     }
-    if (!few.rows().empty() && visibility.find(few.rows(), context.block)) {
-      scores.take(few.multiply_keys(visibility.seen_by(few.rows()).by_some, context.prefetcher()));
-    }
+    if (few.rows().empty()) continue;
+    if (const KeySet keys = visibility.find(few.rows(), false, context.block))
+      scores.take(few.multiply_keys(keys, context.prefetcher()));
   }
   for (Index row = 0; row < context.rows.count; ++row) {
     context.memory.factors[row] = as_weights ? scores.exponentiate(row) : context.steps.unit();

@@ -1,15 +1,5 @@
 // Loops over the rows of a block of keys, values, mask or bias. loops.hpp says what each does.
 
-inline void point(std::byte** starts, std::byte* first, Index step, Index count) {
-  using Addresses = Vector<std::uintptr_t, tile.vector_bytes>;
-  constexpr Index together = tile.vector_bytes / Index{sizeof first};
-  constexpr std::uintptr_t indices[8] = {0, 1, 2, 3, 4, 5, 6, 7};
-  Addresses addresses = load_as<Addresses>(indices) * std::uintptr_t(step) + reinterpret_cast<std::uintptr_t>(first);
-  for (Index i = 0; i < count; i += together, addresses += std::uintptr_t(together * step)) {
-    std::memcpy(static_cast<void*>(starts + i), &addresses, sizeof addresses);
-  }
-}
-
 /// A vector of bytes, or as many as are left.
 ATTILE_INLINE Floats load_up_to(const std::byte* from, Index bytes) {
   return bytes >= tile.vector_bytes ? load_as<Floats>(from) : load_bytes(from, bytes);
@@ -24,19 +14,17 @@ inline void copy_rows(const RowList& from, std::byte* to, Index to_step) {
   }
 }
 
-inline KeySet not_finite(std::byte* const* rows, KeySet keys, Index bytes, ElementType type) {
+inline bool any_not_finite(std::byte* const* rows, KeySet keys, Index bytes, ElementType type) {
   using Bytes = Vector<std::uint64_t, tile.vector_bytes>;
   const detail::FloatFields fields = detail::float_fields(type);
-  KeySet found = 0;
-  for (; keys; keys &= keys - 1) {
-    const std::byte* row = rows[std::countr_zero(keys)];
-    Bytes carries{};
-    for (Index i = 0; i < bytes; i += tile.vector_bytes) {
-      carries |= (Bytes(load_up_to(row + i, bytes - i)) & fields.exponents) + fields.lowest_exponent_bits;
+  Bytes carries{};
+  for (Index i = 0; i < bytes; i += tile.vector_bytes) {
+    for (KeySet left = keys; left; left &= left - 1) {
+      carries |= (Bytes(load_up_to(rows[std::countr_zero(left)] + i, bytes - i)) & fields.exponents) +
+                 fields.lowest_exponent_bits;
     }
-    if (any(Bits<float>(carries & fields.signs))) found |= keys & -keys;
   }
-  return found;
+  return any(Bits<float>(carries & fields.signs));
 }
 
 inline void keep_true(const RowList& mask, KeySet* sets) {

@@ -2,7 +2,7 @@
 
 template <class Real, bool Paired>
 void softmax_columns(const Tile<Real>& of, Real unit, const Real* largest, const States<Real>& state, Real* keep,
-                     bool pair_up) {
+                     bool rough) {
   constexpr Index step = tile.vectors * lanes<Real>;
   const Index keys = of.keys.size();
   const Vec<Real> factor = splat(unit * log2e<Real>);
@@ -21,18 +21,23 @@ void softmax_columns(const Tile<Real>& of, Real unit, const Real* largest, const
     }
     const Vec<Real> shift = softmax_shift(after);
     const Vec<Real> kept = shifted_exp2(before, shift, factor);
-    if (keys % 2 != 0) store(scores + keys * step, minus_infinity<Real>());
     Vec<Real> total{};
+    if constexpr (Paired) {
+      for (Index key = keys; rough && key % 4 != 0; ++key) store(scores + key * step, minus_infinity<Real>());
+      for (; rough && scores <= last; scores += 4 * step) {
+        Vec<Real> weights[4];
+        ATTILE_UNROLL
+        for (Index i = 0; i < 4; ++i) weights[i] = shifted_exp2<true>(load(scores + i * step), shift, factor);
+        total += (weights[0] + weights[1]) + (weights[2] + weights[3]);
+        store(scores, round_pairs(weights[0], weights[1]));
+        store(scores + 2 * step, round_pairs(weights[2], weights[3]));
+      }
+    }
+    if (!rough && keys % 2 != 0) store(scores + keys * step, minus_infinity<Real>());
     for (; scores <= last; scores += 2 * step) {
       const Vec<Real> even = shifted_exp2(load(scores), shift, factor);
       const Vec<Real> odd = shifted_exp2(load(scores + step), shift, factor);
       total += even + odd;
-      if constexpr (Paired) {
-        if (pair_up) {
-          store(scores, round_pairs(even, odd));
-          continue;
-        }
-      }
       store(scores, even);
       store(scores + step, odd);
     }

@@ -12,9 +12,9 @@ constexpr Loops<Real> make_loops() {
       .paired = Paired,
       .rows = row_loops<Real, !std::is_same_v<Real, Stored>>,
       .multiply = multiply<Paired, Real>,
-      .point = point,
+
       .copy_rows = copy_rows,
-      .not_finite = not_finite,
+      .any_not_finite = any_not_finite,
       .keep_true = keep_true,
       .keep_above_minus_infinity = keep_above_minus_infinity<Real>,
       .scale_and_cap = scale_and_cap<Real>,
