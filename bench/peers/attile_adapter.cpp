@@ -1,0 +1,54 @@
+// attile as a contender, through its public interface alone. prepare() makes views and options, and does no work.
+#include <attile/attile.hpp>
+#include <cstdlib>
+#include <functional>
+#include <numeric>
+
+#include "adapter.h"
+
+namespace {
+
+using attile::Index;
+using Call = std::function<void()>;
+
+attile::Options options_for(const Problem& p) {
+  attile::Options options{
+      .causal = p.causal != 0, .softcap = static_cast<double>(p.softcap), .threads = static_cast<int>(p.threads)};
+  if (p.window) options.window = attile::Window::last(p.window + 1);
+  if (p.key_lengths) options.key_lengths.assign(p.key_lengths, p.key_lengths + p.batch);
+  options.packed = p.packed != 0;
+  if (p.alibi_slopes) options.alibi_slopes.assign(p.alibi_slopes, p.alibi_slopes + p.heads);
+  if (p.dense_bias) options.bias = attile::View<const float, 4>(p.dense_bias, {1, p.heads, p.queries, p.keys});
+  if (p.rule_slope != 0) {
+    options.score_rule = [slope = static_cast<float>(p.rule_slope)](float score, int, int, int query, int key) {
+      return score - slope * static_cast<float>(std::abs(query - key));
+    };
+  }
+  return options;
+}
+
+template <class T>
+Call call_for(const Problem& p) {
+  const auto shape = [&](Index heads, Index tokens) -> attile::Shape<4> {
+    if (p.packed) return {1, heads, std::accumulate(p.key_lengths, p.key_lengths + p.batch, Index{0}), p.dim};
+    return {p.batch, heads, tokens, p.dim};
+  };
+  const attile::View<const T, 4> q(static_cast<const T*>(p.q), shape(p.heads, p.queries));
+  const attile::View<const T, 4> k(static_cast<const T*>(p.k), shape(p.kv_heads, p.keys));
+  const attile::View<const T, 4> v(static_cast<const T*>(p.v), k.shape());
+  const attile::View<T, 4> out(static_cast<T*>(p.out), q.shape());
+  return [=, options = options_for(p)] { attile::attention_into(out, q, k, v, options); };
+}
+
+}  // namespace
+
+void* prepare(const Problem* problem) {
+  if (problem->backward) return nullptr;
+  if (problem->type == NumberType::bf16) return new Call(call_for<attile::bf16>(*problem));
+  if (problem->type == NumberType::f16) return new Call(call_for<attile::f16>(*problem));
+  return new Call(call_for<float>(*problem));
+}
+
+void run(void* prepared) { (*static_cast<Call*>(prepared))(); }
+
+void release(void* prepared) { delete static_cast<Call*>(prepared); }

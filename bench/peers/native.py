@@ -1,0 +1,52 @@
+"""A contender in a shared library that implements adapter.h."""
+
+from __future__ import annotations
+
+import ctypes as ct
+import struct
+from collections.abc import Iterator
+
+import numpy as np
+
+from ways import Way, aligned, padded
+from workload import RULE_SLOPE, SOFTCAP, Array, Workload, narrowed, to_float32
+
+
+def problem_bytes(w: Workload, threads: int, arrays: list[Array | None]) -> bytes:
+    """adapter.h's Problem. `arrays` are its pointers, in order."""
+    sizes = (w.batch, w.heads, w.kv_heads, w.queries, w.keys, w.dim, ("f32", "bf16", "f16").index(w.dtype))
+    pattern = (w.causal, w.window, int(SOFTCAP) * (w.extra == "softcap"), w.extra == "backward")
+    bias_shape = (0, 0, 0) if arrays[-1] is None else arrays[-1].shape[:3]
+    pointers = [0 if x is None else x.ctypes.data for x in arrays]
+    rule_slope = RULE_SLOPE * (w.extra == "rule")
+    return struct.pack("16qd8P", *sizes, *pattern, threads, w.extra == "packed", *bias_shape, rule_slope, *pointers)
+
+
+def ways(library: str, w: Workload, q: Array, k: Array, v: Array, threads: int) -> Iterator[Way]:
+    lib = ct.CDLL(library)
+    lib.prepare.restype = ct.c_void_p
+    lengths, bias = w.key_lengths(), w.bias()
+
+    def stored(x: Array) -> Array:
+        if w.extra == "packed":
+            x = np.concatenate([x[b : b + 1, :, :length] for b, length in enumerate(lengths)], axis=2)
+        return aligned(narrowed(x, w.dtype))
+
+    def result() -> Array:
+        if w.extra == "packed":
+            return padded(np.split(to_float32(out), np.cumsum(lengths)[:-1], axis=2), w.queries)
+        return to_float32(out)
+
+    queries, out = stored(q), stored(np.full_like(q, np.nan))
+    caches = [(stored(k), stored(v)) for _ in range(w.copies)]
+    optional = [
+        lengths if w.is_ragged else None,
+        w.slopes() if w.extra == "alibi" else None,
+        aligned(w.dense_bias()) if w.extra == "bias" else None,
+        None if bias is None else aligned(bias),
+    ]
+    handles = [ct.c_void_p(lib.prepare(problem_bytes(w, threads, [queries, *kv, out, *optional]))) for kv in caches]
+    if handles[0]:
+        yield Way(w.dtype, lambda i: lib.run(handles[i]), result)
+    for handle in handles:
+        lib.release(handle)

@@ -1,0 +1,18 @@
+// This machine's limits, on as many threads as attile uses by default. Each is measured once, on first use.
+#pragma once
+
+#include <string>
+
+namespace bench {
+
+std::string cpu_name();
+int threads();
+
+/// Float operations a second by fused multiply-add, in the active instruction set.
+double fma_peak();
+/// The same by the bf16 dot product, or 0 where there is none.
+double bf16_dot_peak();
+/// Bytes a second from memory, at the best of 1 to 16 streams a thread.
+double memory_read_rate();
+
+}  // namespace bench
