@@ -1,5 +1,9 @@
 # Each .cpp file here is one program, example_<name>, which ctest runs. A folder brings its own CMakeLists.txt.
 
+if(NOT CMAKE_BUILD_TYPE)
+  add_compile_options(-O1)  # unoptimised, Eigen makes the plain formula take a hundred times as long
+endif()
+
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 foreach(source IN LISTS sources)
   cmake_path(GET source STEM name)
