@@ -5,7 +5,7 @@ option(ATTILE_BUILD_EXAMPLES "Build the examples" ON)
 option(ATTILE_BUILD_BENCHMARKS "Build the benchmarks (needs Google Benchmark)" OFF)
 option(ATTILE_WERROR "Treat warnings as errors" ON)
 option(ATTILE_EMULATE_AVX512 "Run the AVX-512 back end over AVX2 (needs SIMDe)" OFF)
-set(ATTILE_PYTHON "" CACHE FILEPATH "A Python with onnx and safetensors; turns on the tests that need it")
+set(ATTILE_PYTHON "" CACHE FILEPATH "A Python with onnx, torch and safetensors; turns on the tests that need it")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_EXTENSIONS OFF)
