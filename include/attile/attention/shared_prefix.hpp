@@ -27,7 +27,9 @@ inline bool find_prefix_groups(const kernels::Job& job, const Extents& extents, 
   const View<const std::int32_t, 2>& pages = job.k.table->pages;
   const auto pages_before_queries = [&](Index sequence) {
     const Pattern pattern(*job.options, extents, sequence);
-    const bool joins = (job.options->packed ? pattern.queries() : extents.queries) <= max_queries &&
+    // The table of a sequence with no queries was not checked, and may hold anything.
+    const bool joins = pattern.queries() > 0 &&
+                       (job.options->packed ? pattern.queries() : extents.queries) <= max_queries &&
                        !job.k.table->has_dropped(sequence);
     return joins ? std::clamp<Index>(pattern.position(0), 0, pattern.keys().end) / page_tokens : 0;
   };
@@ -54,19 +56,19 @@ template <class Real, class Stored>
 void run_sharing_prefixes(kernels::Job job, Extents extents) {
   const Options& options = *job.options;
   const auto [batch, heads, tokens, dim] = job.q.shape;
-  if (extents.sequences < 2 || job.q.empty() || !job.q.has_dense_rows() || !treats_past_keys_alike(options, extents)) {
-    return run_attention<Real, Stored>(job, extents);
-  }
   const Scratch group_memory(2 * extents.sequences * Index{sizeof(Index)});
   auto* const counts = reinterpret_cast<Index*>(group_memory.data());
   const PrefixGroups groups{counts, counts + extents.sequences};
-  if (!find_prefix_groups(job, extents, groups)) return run_attention<Real, Stored>(job, extents);
+  const bool shares = extents.sequences > 1 && !job.q.empty() && job.q.has_dense_rows() &&
+                      treats_past_keys_alike(options, extents) && find_prefix_groups(job, extents, groups);
 
   // Queries and states are laid out as [heads, batch * tokens], so that any run of sequences is a run of tokens.
   const Index all_tokens = batch * tokens;
   const Index value_dim = job.v.dim();
   const Index row_bytes = dim * job.q.element_bytes;
-  const Scratch memory(heads * all_tokens * (row_bytes + (value_dim + 2) * Index{sizeof(Real)}));
+  // Taken even if empty, so that run_attention finds the same warm buffers after it either way.
+  const Scratch memory(shares ? heads * all_tokens * (row_bytes + (value_dim + 2) * Index{sizeof(Real)}) : 0);
+  if (!shares) return run_attention<Real, Stored>(job, extents);
   auto* const reals = reinterpret_cast<Real*>(memory.data());
   const View<Real, 3> states(reals, {heads, all_tokens, value_dim + 2});  // weighted values, maximum, sum
   AnyView q = job.q;

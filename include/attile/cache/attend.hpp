@@ -59,10 +59,11 @@ class CacheCall {
   }
 
  private:
+  /// Rounded up to a power of two, so that growing sequences seldom need a larger table.
   Index most_pages(const char* function, std::span<const SequenceId> ids) const {
     std::size_t most = 0;
     for (const SequenceId id : ids) most = std::max(most, book_.at(function, id).pages.size());
-    return Index(most);
+    return Index(std::bit_ceil(most));
   }
 
   kernels::TokenSource source(const PageHalf& half) const {

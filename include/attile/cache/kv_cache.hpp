@@ -31,6 +31,8 @@ struct AppendOptions {
 class KVCache {
  public:
   explicit KVCache(const CacheOptions& options) : book_(options) {}
+  KVCache(KVCache&&) noexcept = default;
+  KVCache& operator=(KVCache&&) noexcept = default;
 
   const CacheOptions& options() const { return book_.options; }
 
@@ -71,12 +73,12 @@ class KVCache {
   }
 
   /// A copy of a sequence as stored, [kv_heads, length, dim], with zeros for tokens that have slid out.
-  template <class T = float>
+  template <std::same_as<float> T = float>
   ATTILE_FOR_THIS_BUILD Tensor<float, 3> keys(SequenceId id) const {
     return detail::load_tokens(book_, book_.layout.keys, book_.at("KVCache::keys", id),
                                kernels::cache_loops<Floats<T>>(active_isa()));
   }
-  template <class T = float>
+  template <std::same_as<float> T = float>
   ATTILE_FOR_THIS_BUILD Tensor<float, 3> values(SequenceId id) const {
     return detail::load_tokens(book_, book_.layout.values, book_.at("KVCache::values", id),
                                kernels::cache_loops<Floats<T>>(active_isa()));
@@ -124,7 +126,7 @@ class KVCache {
 
     constexpr double work_for_an_element = 16;
     const double work = work_for_an_element * double(total * heads * (options().dim + options().value_dim));
-    team.run(sequences * heads * 2, work, [&](Index task, std::byte* scratch) {
+    const auto store_one_head = [&](Index task, std::byte* scratch) {
       const Index i = task / 2 / heads;
       const Index head = task / 2 % heads;
       const detail::CachedSequence& sequence = *book_.find(ids.data()[i]);
@@ -132,7 +134,13 @@ class KVCache {
       detail::store_tokens(book_, task % 2 == 0 ? book_.layout.keys : book_.layout.values, sequence, head,
                            {sequence.length - counts[i], sequence.length}, source,
                            source.row(how.packed ? 0 : i, head, starts[i]), loops, reinterpret_cast<float*>(scratch));
-    });
+    };
+    try {
+      team.run(sequences * heads * 2, work, store_one_head);
+    } catch (...) {
+      // Only starting threads can fail. The sequences are already longer, so this thread fills them instead.
+      team.run(sequences * heads * 2, 0, store_one_head);
+    }
   }
 
   detail::PageBook book_;

@@ -36,6 +36,9 @@ class PageBook {
     return *found;
   }
 
+  /// The pages at the start of a sequence that never slide out.
+  Index kept_pages() const { return ceil_div(options.window.first(), options.page_tokens); }
+
   /// Adds a sequence that shares the pages of `like`.
   SequenceId add(CachedSequence like) {
     like.id = next_id;
@@ -100,8 +103,6 @@ class PageBook {
  private:
   CachedSequence& edit(const char* function, SequenceId id) { return const_cast<CachedSequence&>(at(function, id)); }
 
-  Index kept_pages() const { return ceil_div(options.window.first(), options.page_tokens); }
-
   void release_from(CachedSequence& sequence, Index slot) {
     for (; Index(sequence.pages.size()) > slot; sequence.pages.pop_back()) pool.release(sequence.pages.back());
   }
@@ -153,11 +154,12 @@ class PageBook {
       if (must_copy_last_page(sequence, counts[i])) needed += release(sequence.pages.back()) ? 0 : 1;
     }
     for (const Page page : released_) ++pool.references(page);
-    pool.reserve(function, needed);
+    pool.check_limit(function, needed);
     for (std::size_t i = 0; i < ids.size(); ++i) {
       CachedSequence& sequence = edit(function, ids[i]);
       make_room(sequence.pages, Index(sequence.pages.size()) + new_pages(sequence, counts[i]));
     }
+    pool.reserve(needed);  // last, since the pool's growth shows
   }
 
   std::vector<Page> released_;

@@ -51,6 +51,7 @@ inline void store_tokens(const PageBook& book, const PageHalf& half, const Cache
 /// [kv_heads, tokens, dim], with zeros for tokens that have slid out.
 inline Tensor<float, 3> load_tokens(const PageBook& book, const PageHalf& half, const CachedSequence& sequence,
                                     const kernels::CacheLoops& loops) {
+  const FloatModeScope mode(Subnormals::kept);
   Tensor<float, 3> out({book.options.kv_heads, sequence.length, half.dim});
   const Scratch memory(staging_bytes(book.layout));
   auto* const staged = reinterpret_cast<float*>(memory.data());

@@ -3,7 +3,8 @@
 #pragma once
 
 #include "attile/cache/cache_options.hpp"
-#include "attile/kernels/attention/task.hpp"
+#include "attile/kernels/int8_rows.hpp"
+#include "attile/runtime/scratch.hpp"
 
 namespace attile::detail {
 

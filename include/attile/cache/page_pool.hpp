@@ -25,7 +25,6 @@ class PagePool {
  public:
   PagePool(Index page_bytes, Index byte_limit)
       : page_bytes_(page_bytes),
-        byte_limit_(byte_limit),
         max_pages_(std::min<Index>((byte_limit ? byte_limit : Window::unbounded) / page_bytes,
                                    std::numeric_limits<Page>::max())) {}
 
@@ -35,14 +34,18 @@ class PagePool {
   std::byte* address(Page page) const { return addresses()[page]; }
   std::int32_t& references(Page page) { return references_.data()[page]; }
 
-  /// After this, `count` pages can be taken. It throws, and changes nothing that shows, if they cannot.
-  void reserve(const char* function, Index count) {
+  Index max_pages() const { return max_pages_; }
+
+  void check_limit(const char* function, Index count) const {
+    if (count <= max_pages_ - in_use()) return;
+    fail<CacheFull>(function, {count, " more pages of ", page_bytes_, " bytes, beside the ", in_use(),
+                               " in use, would pass the memory limit, which allows ", max_pages_});
+  }
+
+  /// After this, `count` pages can be taken; they must be within the limit. If it throws, nothing that shows changed.
+  void reserve(Index count) {
     const Index missing = count - Index(free_.size());
     if (missing <= 0) return;
-    if (missing > max_pages_ - size()) {
-      fail<CacheFull>(function, {count, " more pages of ", page_bytes_, " bytes, beside the ", in_use(),
-                                 " in use, would pass the memory limit of ", byte_limit_, " bytes"});
-    }
     // Slabs grow with the pool, so that a large one is in huge pages and few allocations.
     const Index pages =
         std::min(std::max(missing, std::min(size() / 2, max_spare_bytes / page_bytes_)), max_pages_ - size());
@@ -88,7 +91,7 @@ class PagePool {
     return slab;
   }
 
-  Index page_bytes_, byte_limit_, max_pages_;
+  Index page_bytes_, max_pages_;
   std::vector<Slab> slabs_;
   std::vector<std::byte*> addresses_;
   std::vector<std::int32_t> references_;
