@@ -1,0 +1,55 @@
+// The vector loops under Linear. linear_block.hpp says how they are used.
+#pragma once
+
+#include "attile/kernels/product.hpp"
+#include "attile/kernels/rows.hpp"
+#include "attile/kernels/rowwise.hpp"
+
+namespace attile::detail {
+
+inline Index tune(int, Index value) { return value; }
+ATTILE_INLINE void prefetch_at(const void* base, Index bytes) {
+  prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(base) + static_cast<std::uintptr_t>(bytes)));
+}
+
+template <class Real>
+struct LinearLoops {
+  using Multiply = void (*)(const kernels::Product<Real>&, kernels::Lines<Real>, Index vectors);
+
+  kernels::RowLoops<Real> rows;
+  Index panel_vectors;
+  PlaneCopies<Real> copies;
+  kernels::FinishKernel<Real> finish;
+  Multiply multiply;
+  Multiply multiply_pairs;  // of bf16; null without that instruction
+  /// sums[token][output] = x[token] . weights[output], padded to whole vectors. The weights' rows are dense, and hold
+  /// Real or, under float, a narrower type.
+  void (*dot_rows)(DenseRows<Real> x, Index tokens, const Plane& weights, DenseRows<Real> sums);
+};
+
+}  // namespace attile::detail
+
+namespace attile::kernels::inline ATTILE_BUILD {
+
+template <class Real>
+detail::LinearLoops<Real> linear_loops(Isa isa);
+
+}  // namespace attile::kernels::inline ATTILE_BUILD
+
+#if ATTILE_DEFINE_KERNELS
+#define ATTILE_KERNEL_SOURCE "attile/kernels/linear.inl"
+#include "attile/kernels/for_each_isa.inl"
+
+namespace attile::kernels::inline ATTILE_BUILD {
+
+template <class Real>
+detail::LinearLoops<Real> linear_loops(Isa isa) {
+  detail::LinearLoops<Real> loops = *ATTILE_FOR_ISA(isa, linear_table<Real>);
+  loops.copies = plane_copies<Real>(isa);
+  loops.finish = finish_kernel<Real>(isa);
+  if (!has_bf16_dot(isa)) loops.multiply_pairs = nullptr;
+  return loops;
+}
+
+}  // namespace attile::kernels::inline ATTILE_BUILD
+#endif

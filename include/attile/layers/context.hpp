@@ -1,0 +1,103 @@
+// What a layer with attention may be given beside its input: a cache of earlier tokens, and a source to attend to.
+#pragma once
+
+#include "attile/cache/attend.hpp"
+#include "attile/layers/stack_cache.hpp"
+
+namespace attile {
+
+/// Borrows a KVCache or a StackCache. A program that never makes one compiles no kernel for caches.
+class CacheRef {
+ public:
+  CacheRef() = default;
+  template <std::same_as<KVCache> Cache>
+  ATTILE_FOR_THIS_BUILD CacheRef(Cache& cache)
+      : layers_(&cache, 1), append_(append_as<Cache>), attend_(attend_as<Cache>) {}
+  template <std::same_as<StackCache> Cache>
+  ATTILE_FOR_THIS_BUILD CacheRef(Cache& cache)
+      : layers_(cache.layers), append_(append_as<Cache>), attend_(attend_as<Cache>) {}
+
+  explicit operator bool() const { return append_ != nullptr; }
+  std::span<KVCache> layers() const { return layers_; }
+
+  // KVCache::append and attention_into, on views whose element type is known at run time.
+  void append(std::size_t layer, List<SequenceId> ids, const detail::AnyView& k, const detail::AnyView& v,
+              const AppendOptions& options) const {
+    append_(layers_[layer], ids, k, v, options);
+  }
+  void attend(const detail::AnyView& out, const detail::AnyView& q, std::size_t layer, List<SequenceId> ids,
+              const Options& options) const {
+    attend_(out, q, layers_[layer], ids, options);
+  }
+
+ private:
+  template <class T>
+  static View<const T, 4> typed(const detail::AnyView& view) {
+    Shape<4> strides = view.strides;
+    for (Index& stride : strides) stride /= Index{sizeof(T)};
+    return {reinterpret_cast<const T*>(view.data), view.shape, strides};
+  }
+  template <class Cache, class Float = std::conditional_t<std::is_void_v<Cache>, void, float>>
+  ATTILE_FOR_THIS_BUILD static void append_as(KVCache& cache, List<SequenceId> ids, const detail::AnyView& k,
+                                              const detail::AnyView& v, const AppendOptions& options) {
+    using Target = std::conditional_t<std::is_void_v<Cache>, Cache, KVCache>;
+    Target& target = cache;
+    if (k.type == ElementType::bfloat16) return target.append(ids, typed<bf16>(k), typed<bf16>(v), options);
+    if (k.type == ElementType::float16) return target.append(ids, typed<f16>(k), typed<f16>(v), options);
+    target.append(ids, typed<Float>(k), typed<Float>(v), options);
+  }
+  template <class Cache, class Float = std::conditional_t<std::is_void_v<Cache>, void, float>>
+  ATTILE_FOR_THIS_BUILD static void attend_as(const detail::AnyView& out, const detail::AnyView& q,
+                                              const KVCache& cache, List<SequenceId> ids, const Options& options) {
+    const detail::CacheCall<Float> call("MultiHeadAttention", q, cache, ids, options);
+    call.run(call.job(out));
+  }
+
+  std::span<KVCache> layers_;
+  void (*append_)(KVCache&, List<SequenceId>, const detail::AnyView&, const detail::AnyView&,
+                  const AppendOptions&) = nullptr;
+  void (*attend_)(const detail::AnyView&, const detail::AnyView&, const KVCache&, List<SequenceId>,
+                  const Options&) = nullptr;
+};
+
+/// A source's keys and values for each layer that attends to it, made once by project_source().
+template <Element T>
+struct ProjectedSource {
+  Tensor<T, 4> keys_and_values;  ///< [layers, batch, tokens, 2 * kv_heads * head_dim]
+};
+
+/// Borrows what cross-attention reads: a named [(batch,) tokens, width] array, or a ProjectedSource.
+class Source {
+ public:
+  Source() = default;
+  template <Viewable X>
+  requires Element<ScalarOf<X>> &&(rank_of<X> == 2 || rank_of<X> == 3)
+      Source(X&& source)  // NOLINT(bugprone-forwarding-reference-overload): a Source is not Viewable
+      : view_(view_of(source)) {}
+  template <Element T>
+  Source(const ProjectedSource<T>& source) : view_(source.keys_and_values.view()), is_projected_(true) {}
+  template <Element T>
+  Source(const ProjectedSource<T>&& temporary) = delete;
+
+  explicit operator bool() const { return static_cast<bool>(view_); }
+  bool is_projected() const { return is_projected_; }
+  /// [layers or 1, batch, tokens, width]
+  const detail::AnyView& any_view() const { return view_; }
+
+ private:
+  detail::AnyView view_;
+  bool is_projected_ = false;
+};
+
+struct Context {
+  /// Self-attention appends the new tokens' keys and values here, and attends to all that it then holds.
+  CacheRef cache = {};
+  /// The cache's id for each sequence of x.
+  std::vector<SequenceId> sequences = {};
+  Source source = {};
+  /// The options of a decoder's cross-attention: the source's lengths or mask. Unless these say otherwise, the
+  /// queries lie as they do for self-attention, and the threads are the same.
+  Options cross = {};
+};
+
+}  // namespace attile
