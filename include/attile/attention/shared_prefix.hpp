@@ -55,7 +55,7 @@ inline bool find_prefix_groups(const kernels::Job& job, const Extents& extents, 
 template <class Real, class Stored>
 void run_sharing_prefixes(kernels::Job job, Extents extents) {
   const Options& options = *job.options;
-  const auto [batch, heads, tokens, dim] = job.q.shape;
+  const Index batch = job.q.shape[0], heads = job.q.shape[1], tokens = job.q.shape[2], dim = job.q.shape[3];
   const Scratch group_memory(2 * extents.sequences * Index{sizeof(Index)});
   auto* const counts = reinterpret_cast<Index*>(group_memory.data());
   const PrefixGroups groups{counts, counts + extents.sequences};
