@@ -23,10 +23,10 @@ ATTILE_INLINE void normalise(const T* x, T* out, Index count, V shift, V factor)
   store(out, (std::is_floating_point_v<T> ? load(out, count) : exponentiate(x, out, count, shift)) * factor, count);
 }
 
-/// A sum is at least 1, unless every logit is -inf and every weight 0.
+/// A sum is 0 only where every logit is -inf. The test is on bits, since -ffast-math would lose a NaN.
 template <class V>
 ATTILE_INLINE V reciprocal_of_sum(V sum) {
-  return 1 / max(splat(LaneOf<V>(1)), sum);
+  return 1 / select(Bits<LaneOf<V>>(opaque(sum)) == 0, splat(LaneOf<V>(1)), sum);
 }
 
 template <class T, class Real = Accumulator<T>>
