@@ -1,7 +1,9 @@
-// attile as a contender, through its public interface alone. prepare() makes views and options, and does no work.
+// attile as a contender, through its public interface alone. prepare() makes views and options, and for a decode step
+// fills the KVCache that earlier steps would have left.
 #include <attile/attile.hpp>
 #include <cstdlib>
 #include <functional>
+#include <memory>
 #include <numeric>
 
 #include "adapter.h"
@@ -27,6 +29,14 @@ attile::Options options_for(const Problem& p) {
   return options;
 }
 
+/// As in workload.py, for a batch of equal lengths.
+bool is_decode(const Problem& p) { return p.queries <= 16 && p.keys > 16 && !p.key_lengths; }
+
+attile::Storage storage_for(NumberType type) {
+  if (type == NumberType::f32) return attile::Storage::float32;
+  return type == NumberType::bf16 ? attile::Storage::bfloat16 : attile::Storage::float16;
+}
+
 template <class T>
 Call call_for(const Problem& p) {
   const auto shape = [&](Index heads, Index tokens) -> attile::Shape<4> {
@@ -37,7 +47,13 @@ Call call_for(const Problem& p) {
   const attile::View<const T, 4> k(static_cast<const T*>(p.k), shape(p.kv_heads, p.keys));
   const attile::View<const T, 4> v(static_cast<const T*>(p.v), k.shape());
   const attile::View<T, 4> out(static_cast<T*>(p.out), q.shape());
-  return [=, options = options_for(p)] { attile::attention_into(out, q, k, v, options); };
+  const attile::Options options = options_for(p);
+  if (!is_decode(p)) return [=] { attile::attention_into(out, q, k, v, options); };
+
+  const auto cache = std::make_shared<attile::KVCache>(
+      attile::CacheOptions{.kv_heads = p.kv_heads, .dim = p.dim, .storage = storage_for(p.type)});
+  for (Index i = 0; i < p.batch; ++i) cache->append(cache->add_sequence(), k[i], v[i], {.threads = options.threads});
+  return [=, ids = cache->sequences()] { attile::attention_into(out, q, *cache, ids, options); };
 }
 
 }  // namespace
