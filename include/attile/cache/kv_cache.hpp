@@ -9,7 +9,7 @@ namespace attile {
 template <class T>
 class List : public std::span<const T> {
  public:
-  using std::span<const T>::span;
+  using std::span<const T>::span;  // NOLINT(modernize-use-equals-default): it sees into the inherited ones
   List() = default;
   List(std::initializer_list<T> values) : std::span<const T>(values.begin(), values.size()) {}
   List(const T& value) : std::span<const T>(&value, 1) {}
