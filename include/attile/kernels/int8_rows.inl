@@ -30,8 +30,8 @@ void encode_int8(Real* rows, Index step, Index count, Int8Row format, std::byte*
           (std::bit_cast<std::uint32_t>(std::exchange(rows[index], Real(0))) & ~Int8Row::index_mask) | index;
       std::memcpy(to + format.outlier_offset(taken), &word, sizeof word);
     }
-    const Real scale =
-        std::max(std::bit_cast<Real>(largest | Int8Row::index_mask) / 127, std::numeric_limits<Real>::min());
+    const Real scale = std::clamp(std::bit_cast<Real>(largest | Int8Row::index_mask) / 127,
+                                  std::numeric_limits<Real>::min(), std::numeric_limits<Real>::max() / Real(127.001));
     std::memcpy(to + end, &scale, sizeof scale);
     const Real inverse = 1 / scale;
     for (Index i = 0; i < end; i += lanes<Real>) {
@@ -61,15 +61,13 @@ void decode_int8(std::byte* const* rows, Index count, Int8Row format, Real* to, 
 /// The products of the levels, times the scale, plus those of the outliers.
 template <class Real>
 void dot_int8(const Dots<Real>& dots, Int8Row format, Prefetcher& prefetcher) {
-  const Index lines = prefetcher.lines() / 2;
-  prefetcher.set_lines_for_each_tick(lines / (dots.rows * dots.keys.size() * (dots.vectors + 4) / lanes<Real> + 1) + 1);
   const Index end = format.scale_offset();
   for (Index row = 0; row < dots.rows; ++row) {
     dot_square<1, std::int8_t, false>(dots, row, prefetcher);
     const Real* q = dots.q + row * dots.q_step;
     Real* scores = dots.scores + row * tile_keys;
     for (Index key = dots.keys.begin, last = dots.keys.end; key < last; ++key) {
-      if (key % (lanes<Real> / 4) == 0) prefetcher.tick();
+      if (key % 4 == 0) prefetcher.tick();
       const std::byte* from = dots.k[key] + end;
       Real sum = scores[key] * load_as<Real>(from);
       for (Index i = 0; i < format.outliers; ++i) {

@@ -72,7 +72,7 @@ ATTILE_NOINLINE void register_tiles(const Product<Real>& product, Index first, I
       Index steps = left;
       if (product.prefetcher && !product.prefetcher->is_idle()) {
         product.prefetcher->tick();
-        steps = left < steps_for_each_tick ? left : steps_for_each_tick;
+        steps = std::min(left, product.prefetcher->steps_for_each_tick());
       }
       left -= steps;
       do {

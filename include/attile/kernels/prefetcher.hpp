@@ -2,6 +2,9 @@
 // overlaps with arithmetic. A burst would only stall the core until its miss queue drained.
 #pragma once
 
+#include <algorithm>
+#include <cstdlib>
+
 #include "attile/runtime/compiler.hpp"
 #include "attile/runtime/scratch.hpp"
 
@@ -19,44 +22,71 @@ class Prefetcher {
 
   void clear() {
     next_ = end_ = first_;
-    lines_ = 0;
+    bytes_ = 0;
   }
 
   /// Queues `count` rows of `bytes` that are `step` apart.
   ATTILE_NOINLINE void add(const std::byte* first, Index step, Index count, Index bytes) {
-    if (step == bytes || step == 0) {
-      bytes += step * (count - 1);
-      count = std::min<Index>(count, 1);
+    if (std::abs(step) <= bytes && count > 0) {  // the rows touch or overlap
+      if (step < 0) first += step * (count - 1);
+      bytes += std::abs(step) * (count - 1);
+      count = 1;
     }
     for (Index row = 0; row < count && bytes > 0 && end_ != limit_; ++row) {
       const auto begin = reinterpret_cast<std::uintptr_t>(first + row * step);
       *end_ = {begin & -line, begin + static_cast<std::uintptr_t>(bytes)};
-      lines_ += static_cast<Index>((end_->end - end_->begin + line - 1) / line);
+
+      bytes_ += bytes;
+      // The first line of each later page goes at once, so that the page walks overlap.
+      for (Index offset = page; offset < bytes && offset <= 8 * page; offset += page)
+        detail::prefetch(first + row * step + offset);
       ++end_;
     }
   }
 
   bool is_idle() const { return next_ == end_; }
-  /// How many lines were queued since clear().
-  Index lines() const { return lines_; }
-  void set_lines_for_each_tick(Index lines) { pace_ = static_cast<std::uintptr_t>(lines) * line; }
 
+  /// Each tick requests this many bytes, on average. A Product ticks once in `steps` of its depth.
+  void set_pace(Index bytes, Index steps = 1) {
+    pace_ = bytes;
+    steps_ = steps;
+  }
+  /// The pace at which `ticks` ticks request so many eighths of all that was queued.
+  void spread(Index eighths, Index ticks, Index steps = 1) {
+    set_pace(bytes_ * eighths / 8 / std::max<Index>(ticks, 1) + 1, steps);
+  }
+  Index steps_for_each_tick() const { return steps_; }
+
+  /// Ticks take turns among the first few runs: memory serves several streams faster than one.
   ATTILE_INLINE void tick() {
-    for (std::uintptr_t budget = pace_; next_ != end_; ++next_) {
-      std::uintptr_t at = next_->begin;
-      const std::uintptr_t stop = std::min(at + budget, next_->end);
+    turn_ = next_ + turn_ + 1 < end_ ? (turn_ + 1) % streams : 0;
+    for (Index credit = credit_ + pace_; next_ != end_;) {
+      Run& run = next_[turn_];
+      std::uintptr_t at = run.begin;
+      const std::uintptr_t end = run.end;
       // NOLINTNEXTLINE(performance-no-int-to-ptr): a line's start may lie before its object
-      for (; at < stop; at += line, budget -= line) detail::prefetch(reinterpret_cast<const void*>(at));
-      next_->begin = at;
-      if (at < next_->end) return;
+      for (; credit > 0 && at < end; at += line, credit -= Index{line})
+        detail::prefetch(reinterpret_cast<const void*>(at));
+      if (at < end) {
+        run.begin = at;
+        credit_ = credit;
+        return;
+      }
+      if (turn_ != 0) run = *next_;
+      ++next_;
+      turn_ = 0;
     }
   }
 
  private:
+  static constexpr Index page = 4096;
+  static constexpr std::size_t streams = 2;
   static constexpr std::uintptr_t line = detail::cache_line;
   Run *first_, *limit_, *next_, *end_;
-  std::uintptr_t pace_ = 0;
-  Index lines_ = 0;
+  Index pace_ = 0, credit_ = 0;
+  Index bytes_ = 0;  // queued since clear()
+  std::size_t turn_ = 0;
+  Index steps_ = 1;
 };
 
 }  // namespace attile::kernels

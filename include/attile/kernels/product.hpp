@@ -17,11 +17,9 @@ struct Product {
   const Real* keep = nullptr;
   /// If given, maximum[lane] is raised to the largest in its column of C.
   Real* maximum = nullptr;
-  /// If given, it ticks once in each `steps_for_each_tick` of depth, for each register tile.
+  /// If given, each register tile ticks it along the depth.
   Prefetcher* prefetcher = nullptr;
 };
-
-inline constexpr Index steps_for_each_tick = 16;
 
 /// B as evenly spaced lines of whole vectors.
 template <class Real>

@@ -14,11 +14,14 @@ namespace attile {
 /// threads, with real indices only, and also for some hidden pairs, whose results are dropped.
 class ScoreRule {
  public:
-  /// Rows of scores, `step` apart, for the same consecutive keys.
+  /// Lines of scores, `step` apart. Along each, either the keys count up and the line is one head and query, or
+  /// the queries count up and the line is one key. Scores are multiplied by `scale` first.
   struct Run {
+    bool along_queries;
     int batch;
-    const std::int32_t *heads, *queries;
-    int rows, first_key, keys, step;
+    const std::int32_t *heads, *queries;  ///< of each line, or if along queries, of the first score
+    int first_key, lines, length, step;
+    double scale;
   };
 
   ScoreRule() = default;
@@ -32,7 +35,7 @@ class ScoreRule {
 
   double operator()(double score, Index batch, Index head, Index query, Index key) const {
     const std::array<std::int32_t, 2> row{std::int32_t(head), std::int32_t(query)};
-    apply(Isa::portable, &score, {int(batch), row.data(), row.data() + 1, 1, int(key), 1, 0});
+    apply(Isa::portable, &score, {false, int(batch), row.data(), row.data() + 1, int(key), 1, 1, 0, 1});
     return score;
   }
 
@@ -44,23 +47,36 @@ class ScoreRule {
   using Loop = void (*)(const void*, Real*, Run);
 
   ATTILE_ALLOW_NARROWING_BEGIN  // a rule over floats may be given doubles
-      template <class Rule, class Real>
-      ATTILE_INLINE static void loop(const void* erased, Real* __restrict scores, Run run) {
-    const Rule& rule = *static_cast<const Rule*>(erased);
+      template <bool AlongQueries, class Rule, class Real>
+      ATTILE_INLINE static void lines(const Rule& rule, Real* __restrict scores, const Run& run) {
     constexpr int chunk = 16;  // g++ -O2 vectorises only a loop of known length
-    for (int row = 0; row < run.rows; ++row, scores += run.step) {
-      const int head = run.heads[row];
-      const int query = run.queries[row];
+    constexpr int query_step = AlongQueries ? 1 : 0;
+    constexpr int key_step = 1 - query_step;
+    const auto scale = Real(run.scale);
+    for (int line = 0; line < run.lines; ++line, scores += run.step) {
+      const int head = run.heads[line * key_step];
+      const int query = run.queries[line * key_step];
+      const int key = run.first_key + line * query_step;
       Real* next = scores;
-      int key = run.first_key;
-      int left = run.keys;
-      for (; left >= chunk; left -= chunk, key += chunk, next += chunk) {
-        for (int i = 0; i < chunk; ++i) next[i] = Real(rule(next[i], run.batch, head, query, key + i));
+      int first = 0;
+      for (; first + chunk <= run.length; first += chunk, next += chunk) {
+        for (int i = 0; i < chunk; ++i) {
+          next[i] = Real(
+              rule(next[i] * scale, run.batch, head, query + (first + i) * query_step, key + (first + i) * key_step));
+        }
       }
-      for (int i = 0; i < left; ++i) next[i] = Real(rule(next[i], run.batch, head, query, key + i));
+      for (int i = first; i < run.length; ++i) {
+        scores[i] = Real(rule(scores[i] * scale, run.batch, head, query + i * query_step, key + i * key_step));
+      }
     }
   }
   ATTILE_ALLOW_NARROWING_END
+
+  template <class Rule, class Real>
+  ATTILE_INLINE static void loop(const void* erased, Real* __restrict scores, const Run& run) {
+    const Rule& rule = *static_cast<const Rule*>(erased);
+    run.along_queries ? lines<true>(rule, scores, run) : lines<false>(rule, scores, run);
+  }
 
   template <class Rule, class Real>
   ATTILE_FLATTEN static void portable(const void* rule, Real* __restrict scores, Run run) {

@@ -100,7 +100,7 @@ ATTILE_INLINE T* in_register(T* pointer) {
 }
 
 /// Starts loading a cache line. Any address is safe.
-ATTILE_INLINE void prefetch(const void* address) { __builtin_prefetch(address, 0, 2); }
+ATTILE_INLINE void prefetch(const void* address) { __builtin_prefetch(address); }
 
 enum class Subnormals : bool { kept, flushed };
 

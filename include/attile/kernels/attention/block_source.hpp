@@ -99,8 +99,8 @@ class BlockSource {
   }
 
   /// bf16 values, where each Real is one dim of an even key and of the next. Its rows count such pairs.
-  Matrix key_pairs() {
-    if (!std::exchange(is_staged_, true)) loops_.interleave_rows(list(), memory_.staged, scratch_step_);
+  Matrix key_pairs(Prefetcher* prefetcher) {
+    if (!std::exchange(is_staged_, true)) loops_.interleave_rows(list(), memory_.staged, scratch_step_, prefetcher);
     return {memory_.staged, located_[current_].span.begin / 2, scratch_step_};
   }
 

@@ -24,6 +24,7 @@ class Context {
         values(job.v, task, loops, memory.values),
 
         queries_(rows.queries_of({0, rows.count})),
+        at_once_(memory.runs + 2 * memory.prefetch_runs, memory.prefetch_runs),
         soon_(memory.runs, memory.prefetch_runs),
         later_(memory.runs + memory.prefetch_runs, memory.prefetch_runs) {
     const Sequence& sequence = *task.sequence;
@@ -48,8 +49,25 @@ class Context {
     return true;
   }
 
-  /// What to request from memory now: the next block, or else this task's output and the next task's start.
-  Prefetcher& prefetcher() { return soon_.is_idle() ? later_ : soon_; }
+  /// What to request from memory now: the next tile's mask and bias, the next block, or else this task's output and
+  /// the next task's start.
+  Prefetcher& prefetcher() {
+    if (!at_once_.is_idle()) return at_once_;
+    return soon_.is_idle() ? later_ : soon_;
+  }
+
+  /// Queues the mask and bias of the next tile, and no further: their rows often fall into the same few cache sets.
+  ATTILE_NOINLINE void queue_arrays(Range tile_rows, Index tile_block) {
+    at_once_.clear();
+    const Index count = std::min(block_keys, task.sequence->pattern.keys().end - tile_block);
+    for (const AnyView* array : {&job.options->bias.any_view(), &job.options->mask.any_view()}) {
+      if (!*array || array->strides[3] != array->element_bytes || count <= 0) continue;
+      AnyView part = *array;
+      part.data += tile_block * part.element_bytes;
+      part.shape[3] = count;
+      queue_rows(at_once_, part, {task.sequence->pattern.sequence(), 0}, task.kv_head, rows.queries_of(tile_rows));
+    }
+  }
 
   /// The shortest run of keys that holds these and can be multiplied.
   Range span_of(KeySet seen) const {
@@ -94,13 +112,6 @@ class Context {
     const KeySet seen = task.sequence->pattern.seen_by_some(queries_, upcoming);
     keys.look_ahead(upcoming, seen, soon_);
     if (job.v.rows) values.look_ahead(upcoming, seen, soon_);
-    for (const AnyView* array : {&job.options->bias.any_view(), &job.options->mask.any_view()}) {
-      if (!*array || array->strides[3] != array->element_bytes) continue;
-      AnyView part = *array;
-      part.data += upcoming * part.element_bytes;
-      part.shape[3] = detail::span_of(seen).end;
-      queue_rows(soon_, part, {task.sequence->pattern.sequence(), 0}, task.kv_head, queries_);
-    }
   }
 
   ATTILE_NOINLINE void queue_rows(Prefetcher& queue, const AnyView& array, Placement at, Index kv_head,
@@ -128,7 +139,7 @@ class Context {
 
   Range queries_;
   std::array<Range, 2> runs_;
-  Prefetcher soon_, later_;
+  Prefetcher at_once_, soon_, later_;
 };
 
 }  // namespace attile::kernels::inline ATTILE_BUILD

@@ -19,7 +19,9 @@ class FewQueries {
         dim_(context.job.k.dim()),
         stored_bytes_(loops_.lanes() * size_in_bytes(loops_.stored)),
         key_vectors_(vectors_of(loops_.paired ? dim_ / 2 : dim_)),
-        value_vectors_(vectors_of(context.job.v.dim())) {}
+        value_vectors_(vectors_of(context.job.v.dim())) {
+    if (!rows_.empty()) set_paces();
+  }
 
   Range rows() const { return rows_; }
 
@@ -45,7 +47,8 @@ class FewQueries {
     Prefetcher& prefetcher = context_.prefetcher();
     const Tile<Real> tile = multiply_keys(keys, prefetcher);
     context_.prepare(tile);
-    loops_.softmax_rows(tile, context_.steps.unit(), states_);
+    prefetcher.set_pace(paces_.softmax);
+    loops_.softmax_rows(tile, context_.steps.unit(), states_, prefetcher);
     if (context_.steps.has_dropout()) context_.steps.drop(tile);
     rows_.size() <= max_single_rows ? weigh_each_row(tile, prefetcher) : weigh_together(tile, prefetcher);
     if (context_.values.unclean()) context_.restore_values(tile, states_.weighted, states_.step, 1);
@@ -57,6 +60,7 @@ class FewQueries {
     const bool encoded = reads_int8(context_.keys);
     std::byte* const* k = encoded ? context_.keys.rows_as_they_are()
                                   : context_.keys.rows(loops_.paired ? 2 * stored_bytes_ : stored_bytes_);
+    prefetcher.set_pace(paces_.dots);
     const Dots<Real> dots{rows_.size(), memory_.row_queries, padded_dim(dim_), k, span, key_vectors_, memory_.scores};
     if (!encoded) {
       loops_.dot_products(dots, prefetcher);
@@ -69,6 +73,35 @@ class FewQueries {
  private:
   /// Past this many rows the micro-kernel wins, although half types must first be staged for it.
   static constexpr Index max_single_rows = 2;
+  static constexpr Index steps_for_each_tick = 8;
+
+  /// Shares out the bytes of a block over the ticks of each step, about as the steps share the time.
+  ATTILE_NOINLINE void set_paces() {
+    const TileShape shape = tile_shape(loops_.isa);
+    const Index rows = rows_.size();
+    const auto pace = [&](Index sixteenths, Index ticks) {  // in floats, whose division is the quicker
+      const Index bytes = block_keys * (context_.job.k.dense_bytes() + context_.job.v.dense_bytes());
+      return static_cast<Index>(float(bytes * sixteenths) / float(16 * std::max<Index>(ticks, 1))) + 1;
+    };
+    const bool singly = rows <= max_single_rows;
+    const auto [groups, singles] = dot_passes(loops_.isa, rows);
+    const Index dot_ticks =
+        (groups * shape.dot_rows * ((key_vectors_ + 1) / 2) + singles * key_vectors_) * vectors_of(block_keys);
+    const Index int8_ticks = singly && context_.job.k.int8_loops ? rows * block_keys / 4 : 0;
+    const Index product_ticks =
+        (value_vectors_ + 2) / 3 * (rows > shape.rows ? 2 : 1) * block_keys / steps_for_each_tick;
+    paces_ = {pace(singly ? 8 : 7, dot_ticks + int8_ticks), pace(singly ? 1 : 2, rows), pace(2, block_keys / 8),
+              singly          ? pace(7, rows * ((value_vectors_ + 3) / 4) * block_keys / 4)
+              : loops_.paired ? pace(5, product_ticks / 2)
+                              : pace(7, product_ticks)};
+  }
+
+  /// Only the widest tile has a low form; a tall tile one vector wide waits on its own sums.
+  Index next_panel(Index vectors_left) const {
+    const TileShape shape = tile_shape(loops_.isa);
+    const bool halves = vectors_left == shape.vectors + 1 && rows_.size() > shape.short_rows;
+    return halves ? (vectors_left + 1) / 2 : std::min(shape.vectors, vectors_left);
+  }
 
   Index vectors_of(Index count) const {
     return (count + loops_.lanes() - 1) >> std::countr_zero(static_cast<unsigned>(loops_.lanes()));
@@ -82,8 +115,7 @@ class FewQueries {
     const bool encoded = reads_int8(context_.values);
     std::byte* const* v =
         (encoded ? context_.values.rows_as_they_are() : context_.values.rows(stored_bytes_)) + tile.keys.begin;
-    const Index ticks = rows_.size() * detail::ceil_div(value_vectors_, 4) * detail::ceil_div(tile.keys.size(), 4);
-    prefetcher.set_lines_for_each_tick(prefetcher.lines() / 2 / std::max<Index>(ticks, 1) + 1);
+    prefetcher.set_pace(paces_.values);
     for (Index row = 0; row < rows_.size(); ++row) {
       const Real* weights = tile.scores + row * tile_keys + tile.keys.begin;
       Real* const sums = states_.from_row(row).weighted;
@@ -96,21 +128,19 @@ class FewQueries {
   }
 
   void weigh_together(const Tile<Real>& tile, Prefetcher& prefetcher) const {
-    const TileShape shape = tile_shape(loops_.isa);
     const int halve = loops_.paired ? 1 : 0;
     const Index first = tile.keys.begin >> halve;
     const Index depth = (tile.keys.size() + halve) >> halve;
-    const Index ticks = detail::ceil_div(value_vectors_, shape.vectors) * detail::ceil_div(rows_.size(), shape.rows) *
-                        detail::ceil_div(depth, steps_for_each_tick);
-    prefetcher.set_lines_for_each_tick(prefetcher.lines() / 2 / (ticks + 1) + 1);
-    prefetcher.tick();
+    prefetcher.set_pace(paces_.pairing);
     if (loops_.paired) loops_.pair_up(tile);
-    const auto v = loops_.paired ? context_.values.key_pairs() : context_.values.reals(true);
-    for (Index i = 0; i < value_vectors_; i += shape.vectors) {
+    const auto v = loops_.paired ? context_.values.key_pairs(&prefetcher) : context_.values.reals(true);
+    prefetcher.set_pace(paces_.values, steps_for_each_tick);
+    for (Index i = 0, vectors = 0; i < value_vectors_; i += vectors) {
+      vectors = next_panel(value_vectors_ - i);
       const Index column = i * loops_.lanes();
       loops_.multiply({rows_.size(), depth, tile.scores + first, tile_keys, 1, states_.weighted + column, states_.step,
                        ones<Real>.data(), nullptr, &prefetcher},
-                      {v.at(first) + column, v.step}, std::min(shape.vectors, value_vectors_ - i));
+                      {v.at(first) + column, v.step}, vectors);
     }
   }
 
@@ -120,6 +150,9 @@ class FewQueries {
   Range rows_;
   Index dim_, stored_bytes_, key_vectors_, value_vectors_;
   States<Real> states_{};
+  struct {
+    Index dots, softmax, pairing, values;
+  } paces_{};
 };
 
 }  // namespace attile::kernels::inline ATTILE_BUILD

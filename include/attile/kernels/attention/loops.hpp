@@ -24,6 +24,18 @@ struct Tile {
   }
 };
 
+enum class Contents : std::uint8_t { zeros, numbers, maybe_minus_infinity };
+
+/// How dot_products goes through its rows. One spare row in a group is cheaper than three single passes.
+struct DotPasses {
+  Index groups, singles;
+};
+constexpr DotPasses dot_passes(Isa isa, Index rows) {
+  const Index together = tile_shape(isa).dot_rows;
+  const Index groups = together > 1 ? (rows + 1) / together : 0;
+  return {groups, std::max<Index>(rows - groups * together, 0)};
+}
+
 /// scores[row * tile_keys + key] = q[row] . k[key]
 template <class Real>
 struct Dots {
@@ -37,7 +49,7 @@ struct Dots {
 };
 
 /// One instruction set's loops over rows in 8 bits. The last two are as in Loops, and spare one or two rows of queries
-/// the decoding.
+/// the decoding; dot_products also ticks once for each 4 results.
 struct Int8Loops {
   /// The rows of floats are padded with zeros to whole vectors, and are overwritten.
   void (*encode)(float* rows, Index step, Index count, Int8Row, std::byte* to);
@@ -65,6 +77,9 @@ struct Loops {
   void (*keep_true)(const RowList& mask, KeySet* sets);
   bool (*keep_above_minus_infinity)(const RowList& entries, Index first_key, KeySet* sets);
 
+  /// A quicker look, which says whether that is needed.
+  Contents (*contents_of)(std::byte* const* rows, Index count, Index columns);
+
   /// score = clamp(cap * tanh(score * scale / cap), clip), where a cap or clip of 0 is none.
   void (*scale_and_cap)(const Tile<Real>&, Real scale, Real cap, Real clip);
   /// score = score * scale + slope * |offset + query - key|, with slopes and queries of rows.
@@ -79,17 +94,17 @@ struct Loops {
   /// Rough weights are only as precise as bf16 needs, and are paired up at once.
   void (*softmax_columns)(const Tile<Real>&, Real unit, const Real* largest, const States<Real>&, Real* keep,
                           bool rough);
-  /// The same for keys in the lanes, which rescales the weighted values itself.
-  void (*softmax_rows)(const Tile<Real>&, Real unit, const States<Real>&);
+  /// The same for keys in the lanes, which rescales the weighted values itself. It ticks once for each row.
+  void (*softmax_rows)(const Tile<Real>&, Real unit, const States<Real>&, Prefetcher&);
 
-  /// It requests half of the prefetcher's lines on the way.
+  /// For each `lanes` results, it ticks once for each vector along the dim, or for each two if rows are grouped.
   void (*dot_products)(const Dots<Real>&, Prefetcher&);
   /// sums += weights . v, for one row. It ticks once for each 4 keys, of each 4 vectors.
   void (*weigh_values)(const Real* weights, std::byte* const* v, Index keys, Index vectors, Real* sums, Prefetcher&);
 
   // Only if paired.
-  /// Each Real of row i of `to` is one dim of rows 2i and 2i + 1.
-  void (*interleave_rows)(const RowList& from, Real* to, Index to_step) = nullptr;
+  /// Each Real of row i of `to` is one dim of rows 2i and 2i + 1. It ticks once for each 8 rows.
+  void (*interleave_rows)(const RowList& from, Real* to, Index to_step, Prefetcher*) = nullptr;
   /// Rounds weights in place. A pair takes its even key's place if rows are in the lanes, and otherwise half that.
   void (*pair_up)(const Tile<Real>&) = nullptr;
 

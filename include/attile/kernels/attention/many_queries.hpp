@@ -87,6 +87,10 @@ class ManyQueries {
           !context_.values.unclean()) {
         attend_tile(panel, panel.rows, {keys.begin - block, keys.end - block}, true);
       } else if (!panel.reach.within(keys).empty() && context_.visibility.find(panel.rows, true, block)) {
+        if (context_.visibility.has_arrays()) {
+          const bool is_last = &panel == &panels().back();
+          context_.queue_arrays((is_last ? panels().front() : (&panel)[1]).rows, is_last ? context_.upcoming : block);
+        }
         attend_stairs(panel);
       }
     }
@@ -128,10 +132,10 @@ class ManyQueries {
     panel.has_sums = true;
   }
 
-  /// At this pace one panel's two products request a block of K and V, and half as much again.
+  /// At this pace one tile's two products request a block of K and V, and as much again.
   Prefetcher* prefetcher() const {
     Prefetcher& queue = context_.prefetcher();
-    queue.set_lines_for_each_tick(12);
+    queue.set_pace(16 * detail::cache_line, 16);
     return queue.is_idle() ? nullptr : &queue;
   }
 
@@ -179,7 +183,7 @@ class ManyQueries {
     if (!panel.has_sums && !overwrites) clear(panel);
     panel.has_sums = true;
     Real* const sums = panel.sums + (rows.begin - panel.rows.begin);
-    const auto v = loops_.paired ? context_.values.key_pairs() : context_.values.reals();
+    const auto v = loops_.paired ? context_.values.key_pairs(nullptr) : context_.values.reals();
     loops_.multiply({value_dim_, (keys.size() + halve_) >> halve_, v.at(keys.begin >> halve_), 1, v.step, sums, width_,
                      overwrites ? nullptr : keep, nullptr, prefetcher()},
                     {tile.scores + keys.begin * width_, width_ << halve_}, rows.size() >> lane_shift_);

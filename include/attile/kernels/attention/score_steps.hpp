@@ -18,9 +18,10 @@ class ScoreSteps {
         visibility_(visibility),
         memory_(memory),
         scale_(static_cast<Real>(job.scale)),
-        has_own_pass_(options_.softcap != 0 || options_.clip != 0 || options_.score_rule),
+        has_cap_(options_.softcap != 0 || options_.clip != 0),
         // A plain scale costs nothing: the softmax folds it into its own multiplication.
-        is_plain_(job.scale > 1e-9 && job.scale < 1e9 && !has_own_pass_ && !options_.bias && !has_alibi()) {
+        is_plain_(job.scale > 1e-9 && job.scale < 1e9 && !has_cap_ && !options_.score_rule && !options_.bias &&
+                  !has_alibi()) {
     if (has_alibi() || has_dropout()) describe_rows();
   }
 
@@ -73,7 +74,8 @@ class ScoreSteps {
   /// The scale rides on the first step that there is.
   void change(const Tile<Real>& tile) {
     Real scale = scale_;
-    if (has_own_pass_ || (!visibility_.bias_adds() && !has_alibi())) {
+    const bool has_carrier = options_.score_rule || visibility_.bias_adds() || has_alibi();
+    if (has_cap_ || !has_carrier) {
       constexpr double largest = std::numeric_limits<Real>::max();
       const auto representable = [](double limit) {
         return Real(limit == 0 ? 0 : std::clamp(limit, 1e8 / largest, largest / 1e8));
@@ -81,7 +83,7 @@ class ScoreSteps {
       loops_.scale_and_cap(tile, std::exchange(scale, Real(1)), representable(options_.softcap),
                            representable(options_.clip));
     }
-    if (options_.score_rule) apply_rule(tile);
+    if (options_.score_rule) apply_rule(tile, std::exchange(scale, Real(1)));
     if (visibility_.bias_adds()) add_bias(tile, std::exchange(scale, Real(1)));
     if (has_alibi()) {
       loops_.add_distances(tile, scale, memory_.slopes + tile.rows.begin, rows_.query + tile.rows.begin,
@@ -89,40 +91,48 @@ class ScoreSteps {
     }
   }
 
-  /// The rule runs along the keys of one query, where its other arguments are constants.
-  ATTILE_NOINLINE void apply_rule(Tile<Real> tile) {
+  /// The rule runs along consecutive queries or consecutive keys, where its other arguments are constants.
+  ATTILE_NOINLINE void apply_rule(Tile<Real> tile, Real scale) {
     tile.keys.begin = std::max(tile.keys.begin, pattern_.keys().begin - tile.block);  // a pair may start in the padding
     const Index keys = tile.keys.size();
     const Index together = tile.rows_in_lanes ? loops_.lanes() : tile.rows.size();
-    for (Index first = tile.rows.begin; first < tile.rows.end; first += together) {
-      Real* const strip =
-          tile.scores + (first - tile.rows.begin) + tile.keys.begin * (tile.rows_in_lanes ? tile.step : 1);
+    const auto apply = [&](Real* scores, bool along_queries, Index row, Index lines, Index length, Index step) {
+      options_.score_rule.apply(loops_.isa, scores,
+                                {along_queries, int(pattern_.sequence()), rows_.head + row, rows_.query + row,
+                                 int(tile.block + tile.keys.begin), int(lines), int(length), int(step), scale});
+    };
+    Real* const first_key = tile.scores + tile.keys.begin * (tile.rows_in_lanes ? tile.step : 1);
+    const bool in_place = tile.rows_in_lanes && rows_.heads.size() == 1 && tile.rows.end <= rows_.count;
+    std::byte* starts[tile_keys];
+    if (in_place) {
+      apply(first_key, true, tile.rows.begin, keys, tile.rows.size(), tile.step);
+      loops_.rows.point(starts, reinterpret_cast<std::byte*>(first_key), tile.step * Index{sizeof(Real)}, keys);
+      if (loops_.contents_of(starts, keys, tile.rows.size()) != Contents::maybe_minus_infinity) return;
+    }
+    for (Index row = tile.rows.begin; row < tile.rows.end; row += together) {
+      Real* const strip = first_key + (row - tile.rows.begin);
       Real* const scores = tile.rows_in_lanes ? memory_.rule_scores : strip;
       if (tile.rows_in_lanes) loops_.rows.lanes_to_rows(strip, tile.step, together, keys, scores, tile_keys);
-      options_.score_rule.apply(loops_.isa, scores,
-                                {int(pattern_.sequence()), rows_.head + first, rows_.query + first, int(together),
-                                 int(tile.block + tile.keys.begin), int(keys), tile_keys});
-      std::byte* starts[2 * max_lanes];
+      if (!in_place) apply(scores, false, row, together, keys, tile_keys);
+
       loops_.rows.point(starts, reinterpret_cast<std::byte*>(scores), tile_keys * Index{sizeof(Real)}, together);
-      visibility_.hide_minus_infinity(first, {starts, together, keys, sizeof(Real), element_type_of<Real>},
+      visibility_.hide_minus_infinity(row, {starts, together, keys, sizeof(Real), element_type_of<Real>},
                                       tile.keys.begin);
-      if (tile.rows_in_lanes) loops_.rows.rows_to_lanes(starts, keys, strip, tile.step, nullptr, nullptr);
+      if (tile.rows_in_lanes && !in_place) loops_.rows.rows_to_lanes(starts, keys, strip, tile.step, nullptr, nullptr);
     }
   }
 
   ATTILE_NOINLINE void add_bias(const Tile<Real>& tile, Real scale) const {
     const auto [begin, end] = tile.keys;
     const Index lanes = loops_.lanes();
+    std::byte* const* bias = visibility_.bias_from(tile.rows.begin);
     for (Index row = 0; row < tile.rows.size(); row += tile.rows_in_lanes ? lanes : 1) {
       if (tile.rows_in_lanes) {
-        const std::byte* starts[max_lanes];
-        for (Index i = 0; i < lanes; ++i)
-          starts[i] = reinterpret_cast<const std::byte*>(visibility_.bias_of(tile.rows.begin + row + i) + begin);
-        loops_.rows.rows_to_lanes(starts, end - begin, tile.scores + begin * tile.step + row, tile.step, nullptr,
-                                  &scale);
+        // From the block's first key, whatever the tile's: scores before that are scratch.
+        loops_.rows.rows_to_lanes(bias + row, end, tile.scores + row, tile.step, nullptr, &scale);
       } else {
         detail::scale_and_add(tile.scores + row * tile.step + begin, scale,
-                              visibility_.bias_of(tile.rows.begin + row) + begin, Real(1), end - begin);
+                              reinterpret_cast<const Real*>(bias[row]) + begin, Real(1), end - begin);
       }
     }
   }
@@ -134,7 +144,7 @@ class ScoreSteps {
   Visibility<Real>& visibility_;
   const Workspace<Real>& memory_;
   Real scale_;
-  bool has_own_pass_, is_plain_;
+  bool has_cap_, is_plain_;
 };
 
 }  // namespace attile::kernels::inline ATTILE_BUILD

@@ -63,6 +63,7 @@ class Visibility {
 
   /// Hides the keys, of `entries.columns` from `first_key`, whose entry is -inf, in the group that starts at `row`.
   void hide_minus_infinity(Index row, const RowList& entries, Index first_key) {
+    if (loops_.contents_of(entries.starts, entries.count, entries.columns) != Contents::maybe_minus_infinity) return;
     KeySet allowed[max_lanes];
     const KeySet covered = detail::key_set({first_key, first_key + entries.columns}, 0);
     std::fill_n(allowed, entries.count, covered);
@@ -74,13 +75,19 @@ class Visibility {
     }
   }
 
-  /// Whether the bias holds anything but 0 and -inf here, and where a row's is, in Real, from the block's first key.
+  /// Whether the bias holds anything but 0 and -inf here, and where rows of it are, in Real, from the block's first
+  /// key.
   bool bias_adds() const { return bias_adds_; }
-  const Real* bias_of(Index row) const { return reinterpret_cast<const Real*>(starts_[row - panel_.begin]); }
+  std::byte* const* bias_from(Index row) const { return starts_ + (row - panel_.begin); }
 
  private:
   Range rows_of(Index group) const {
     return panel_.within({panel_.begin + (group << group_shift_), panel_.begin + ((group + 1) << group_shift_)});
+  }
+
+  KeySet* all_sets() {
+    for (Index group = 0; !rows_of(group).empty(); ++group) sets_from(rows_of(group).begin);
+    return sets_;
   }
 
   ATTILE_NOINLINE void apply_arrays() {
@@ -91,12 +98,13 @@ class Visibility {
       by_some_ = 0;
       return;
     }
-    for (Index group = 0; !rows_of(group).empty(); ++group) sets_from(rows_of(group).begin);
+    if (blocks) all_sets();
     for (Index row = panel_.begin; blocks && row < panel_.end; ++row) {
       sets_[row - panel_.begin] &= blocks.visible(sequence, rows_.head[row], rows_.query[row], key_block);
     }
     if (options_.mask) apply_mask();
     if (options_.bias) apply_bias();
+    if (groups_with_sets_ == 0) return;
     by_some_ = 0;
     for (Index group = 0; !rows_of(group).empty(); ++group) {
       Seen seen;
@@ -118,6 +126,7 @@ class Visibility {
 
   void apply_mask() {
     const RowList mask = entries(options_.mask.any_view());
+    all_sets();
     if (mask.step == 1) return loops_.keep_true(mask, sets_);
     for (Index row = 0; row < mask.count; ++row) {
       KeySet allowed = 0;
@@ -134,7 +143,9 @@ class Visibility {
       loops_.rows.point(starts_, reinterpret_cast<std::byte*>(memory_.bias), tile_keys * Index{sizeof(Real)},
                         bias.count);
     }
-    bias_adds_ = loops_.keep_above_minus_infinity(bias, 0, sets_);
+    const Contents contents = loops_.contents_of(bias.starts, bias.count, bias.columns);
+    bias_adds_ = contents == Contents::maybe_minus_infinity ? loops_.keep_above_minus_infinity(bias, 0, all_sets())
+                                                            : contents == Contents::numbers;
   }
 
   const Options& options_;

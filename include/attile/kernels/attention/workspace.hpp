@@ -25,7 +25,7 @@ struct Workspace {
     Real* cleaned;    ///< rows whose NaN and inf are replaced by zeros
   };
 
-  static constexpr Index prefetch_runs = 2 * block_keys + max_task_panels * max_panel_rows;
+  static constexpr Index prefetch_runs = 8 * block_keys;
 
   ATTILE_NOINLINE Workspace(Index rows, Index dim, Index value_dim, std::byte* memory) : arena(memory) {
     rows = padded_dim(rows) + max_panel_rows;  // panels are read and laid out whole, even narrow ones
@@ -44,7 +44,7 @@ struct Workspace {
     keys = {arena.take<Real>(tile_keys * dim), arena.take<Real>(tile_keys * dim), nullptr};
     values = {arena.take<Real>(tile_keys * value_dim), arena.take<Real>(tile_keys * value_dim),
               arena.take<Real>(tile_keys * value_dim)};
-    runs = arena.take<Prefetcher::Run>(2 * prefetch_runs);
+    runs = arena.take<Prefetcher::Run>(3 * prefetch_runs);
     slopes = arena.take<Real>(rows);
     dropout_keys = {arena.take<std::uint32_t>(rows), arena.take<std::uint32_t>(rows)};
     bias = arena.take<Real>(max_panel_rows * tile_keys);

@@ -42,7 +42,8 @@ class ScoreRows {
     Real maximum = detail::minus_infinity<Real>();
     Real sum = 0;
     const States<Real> state{&maximum, &sum, nullptr, 0};
-    context_.loops.softmax_rows({scores, step_, false, {row, row + 1}, 0, {0, keys_}}, steps.unit(), state);
+    context_.loops.softmax_rows({scores, step_, false, {row, row + 1}, 0, {0, keys_}}, steps.unit(), state,
+                                context_.prefetcher());
     if (steps.has_dropout()) steps.drop({scores, step_, false, {row, row + 1}, 0, {0, keys_}});
     const std::vector<float>& sinks = context_.job.options->sinks;
     return normalizer(maximum * steps.unit(), sum, sinks.empty() ? nullptr : sinks.data() + context_.rows.head[row]);

@@ -136,5 +136,6 @@ ATTILE_INLINE V abs(V x) {
 }
 template <class Condition>
 ATTILE_INLINE bool any(Condition condition) {
-  return unequal_lanes(condition, Condition{}) != 0;
+  using Ints = Vector<std::int32_t, tile.vector_bytes>;
+  return unequal_lanes(Ints(condition), Ints{}) != 0;
 }

@@ -41,6 +41,21 @@ inline void keep_true(const RowList& mask, KeySet* sets) {
   }
 }
 
+/// As unsigned integers, only NaN is above -inf, so one maximum tells all that most tiles need.
+template <class Real>
+Contents contents_of(std::byte* const* rows, Index count, Index columns) {
+  using Unsigned = Vector<std::make_unsigned_t<IntOf<Real>>, tile.vector_bytes>;
+  Unsigned highest{};
+  for (Index i = 0; i < columns; i += lanes<Real>) {
+    for (Index row = 0; row < count; ++row) {
+      const auto bits = Unsigned(load(reinterpret_cast<const Real*>(rows[row]) + i, columns - i));
+      highest = highest > bits ? highest : bits;
+    }
+    if (any(highest >= Unsigned(minus_infinity_bits<Real>()))) return Contents::maybe_minus_infinity;
+  }
+  return any(highest) ? Contents::numbers : Contents::zeros;
+}
+
 template <class Real>
 bool keep_above_minus_infinity(const RowList& entries, Index first_key, KeySet* sets) {
   const auto [starts, count, keys, step, type] = entries;
@@ -58,16 +73,24 @@ bool keep_above_minus_infinity(const RowList& entries, Index first_key, KeySet* 
     }
     sets[row] &= allowed << first_key;
   }
-  return any(others & ~sign_bit<Real>);
+  return any(others);
 }
 
 template <class Real>
-void interleave_rows(const RowList& from, Real* to, Index to_step) {
+void interleave_rows(const RowList& from, Real* to, Index to_step, Prefetcher* prefetcher) {
   const auto [starts, count, columns, step, type] = from;
   for (Index row = 0; row < count; row += 2, to += to_step) {
+    if (prefetcher && row % 8 == 0) prefetcher->tick();
     const std::byte* even = starts[row];
     const std::byte* odd = starts[row + 1 < count ? row + 1 : row];
-    for (Index i = 0; i < columns; i += 2 * lanes<Real>) {
+    Index i = 0;
+    for (; i + 2 * lanes<Real> <= columns; i += 2 * lanes<Real>) {
+      const auto first = load_as<Vec<Real>>(even + 2 * i);
+      const auto second = load_as<Vec<Real>>(odd + 2 * i);
+      store(to + i, interleave(first, second, 0));
+      store(to + i + lanes<Real>, interleave(first, second, lanes<Real>));
+    }
+    if (i < columns) {
       const auto first = Vec<Real>(load_up_to(even + 2 * i, 2 * (columns - i)));
       const auto second = Vec<Real>(load_up_to(odd + 2 * i, 2 * (columns - i)));
       store(to + i, interleave(first, second, 0));

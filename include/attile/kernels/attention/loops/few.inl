@@ -12,9 +12,9 @@ ATTILE_INLINE void dot_square(const Dots<Real>& dots, Index first_row, Prefetche
     Vec<Real> sums[lanes<Real>];
     ATTILE_UNROLL
     for (Index i = 0; i < lanes<Real>; ++i) sums[i] = Vec<Real>{};
-    if (Rows > 1) prefetcher.tick();
+
     for (Index step = 0; step < vectors; ++step) {
-      if (Rows == 1) prefetcher.tick();
+      if (Rows == 1 || step % 2 == 0) prefetcher.tick();
       ATTILE_UNROLL
       for (Index key = 0; key < together; ++key) {
         const std::byte* at = k[first + key] + step * load_size;
@@ -36,11 +36,8 @@ ATTILE_INLINE void dot_square(const Dots<Real>& dots, Index first_row, Prefetche
 
 template <class Real, class Stored, bool Paired>
 void dot_products(const Dots<Real>& dots, Prefetcher& prefetcher) {
-  const Index lines = prefetcher.lines() / 2;
-  const Index groups = tile.dot_rows > 1 ? (dots.rows + 1) / tile.dot_rows : 0;  // one spare row beats three passes
-  const Index singles = std::max<Index>(dots.rows - groups * tile.dot_rows, 0);
-  const Index ticks = (groups * tile.dot_rows + singles * dots.vectors) * dots.keys.size() / lanes<Real>;
-  prefetcher.set_lines_for_each_tick(lines / (ticks + 1) + 1);
+  const auto [groups, singles] = dot_passes(isa, dots.rows);
+
   if constexpr (tile.dot_rows > 1) {
     for (Index group = 0; group < groups; ++group)
       dot_square<tile.dot_rows, Stored, Paired>(dots, group * tile.dot_rows, prefetcher);

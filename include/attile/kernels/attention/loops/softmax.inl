@@ -48,11 +48,12 @@ void softmax_columns(const Tile<Real>& of, Real unit, const Real* largest, const
 }
 
 template <class Real>
-void softmax_rows(const Tile<Real>& of, Real unit, const States<Real>& state) {
+void softmax_rows(const Tile<Real>& of, Real unit, const States<Real>& state, Prefetcher& prefetcher) {
   const auto [begin, end] = of.covering(of.keys, lanes<Real>);
   const auto [maxima, sums, all_weighted, columns] = state;
   const Vec<Real> factor = splat(unit * log2e<Real>);
   for (Index row = 0, rows = of.rows.size(); row < rows; ++row) {
+    prefetcher.tick();
     Real* const scores = of.scores + row * of.step;
     Vec<Real> after = splat(maxima[row]);
     const Vec<Real> before = after;

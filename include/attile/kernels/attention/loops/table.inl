@@ -17,6 +17,7 @@ constexpr Loops<Real> make_loops() {
       .any_not_finite = any_not_finite,
       .keep_true = keep_true,
       .keep_above_minus_infinity = keep_above_minus_infinity<Real>,
+      .contents_of = contents_of<Real>,
       .scale_and_cap = scale_and_cap<Real>,
       .add_distances = add_distances<Real>,
       .mask = mask<Real>,
