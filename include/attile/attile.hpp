@@ -2,6 +2,7 @@
 #pragma once
 
 #include "attile/attention/attention.hpp"
+#include "attile/attention/backward.hpp"
 #include "attile/attention/paged.hpp"
 #include "attile/attention/state.hpp"
 #include "attile/attention/weights.hpp"

@@ -43,15 +43,17 @@ class Planner {
 
   Index panel_rows() const { return lanes_ * panel_vectors_; }
   bool done() const { return next_ == extents_.sequences; }
-  /// With packed sequences, the first token after those planned.
+  /// With packed sequences, the first tokens after those planned.
   Index next_query() const { return next_query_; }
+  Index next_key() const { return next_key_; }
 
   ATTILE_NOINLINE SequencePlan next() {
     SequencePlan plan;
     const Index index = next_++;
     plan.pattern = Pattern(*job_.options, extents_, index);
     const Range queries{0, plan.pattern.queries()};
-    plan.layout = kernels::RowLayout(queries.end * job_.group, lanes_, panel_vectors_);
+    plan.layout = kernels::RowLayout(queries.end * job_.group, lanes_, panel_vectors_,
+                                     job_.result == kernels::Result::output_for_backward);
     plan.queries = plan.keys = {index, 0};
     if (job_.options->packed) {
       plan.queries = {0, std::exchange(next_query_, next_query_ + queries.end)};

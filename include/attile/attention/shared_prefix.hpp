@@ -98,6 +98,7 @@ void run_sharing_prefixes(kernels::Job job, Extents extents) {
       kernels::PageTable table{job.k.table->pages.slice(0, first, first + 1), nullptr, job.k.table->addresses};
       kernels::Job prefix = make_job(part.slice(2, 0, value_dim), rows, job.k, job.v, plain);
       prefix.k.table = prefix.v.table = &table;
+      prefix.result = kernels::Result::state;
       prefix.maximum = part.slice(2, value_dim, value_dim + 1);
       prefix.sum = part.slice(2, value_dim + 1, value_dim + 2);
       run_attention<Real, Stored>(prefix, {1, heads, rows.shape[2], groups.keys[first], groups.keys + first});

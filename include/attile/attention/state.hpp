@@ -74,6 +74,7 @@ State<Real> make_state_for(kernels::Job& job) {
   State<Real> state{Tensor<Real, 4>({batch, heads, tokens, job.v.dim()}, uninitialized),
                     full<Real>({batch, heads, tokens}, minus_infinity<Real>()), zeros<Real>({batch, heads, tokens}),
                     job.options->sinks};
+  job.result = kernels::Result::state;
   job.out = state.weighted.view();
   job.maximum = state.maximum.reshape({batch, heads, tokens, 1});
   job.sum = state.sum.reshape({batch, heads, tokens, 1});

@@ -18,11 +18,15 @@ constexpr std::array<T, Count> filled(T value) {
   return array;
 }
 
-/// Made from its bits, where -ffast-math cannot assume it away.
+/// The double with these bits, made where -ffast-math cannot assume away an infinity or a NaN.
+template <class Real>
+Real from_bits(std::uint64_t bits) {
+  const volatile std::uint64_t hidden = bits;
+  return static_cast<Real>(std::bit_cast<double>(std::uint64_t{hidden}));
+}
 template <class Real>
 Real minus_infinity() {
-  const volatile std::uint64_t bits = infinity_bits | std::uint64_t{1} << 63;
-  return static_cast<Real>(std::bit_cast<double>(std::uint64_t{bits}));
+  return from_bits<Real>(infinity_bits | std::uint64_t{1} << 63);
 }
 
 /// For sums of a softmax, which are 0, NaN, or at least 1. A row that sums to 0 has nothing to divide, so any factor

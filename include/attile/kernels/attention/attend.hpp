@@ -24,16 +24,19 @@ ATTILE_NOINLINE void write_result(const Job& job, const Task<Real>& task, const 
       merge_states(states.from_row(row), States<Real>{state + dim, state + dim + 1, state, 0}, 1, dim);
     }
   }
-  if (!job.sum && sinks.empty() && !task.partial) {
+  for (Index row = 0; job.result != Result::output && row < rows.count; ++row) {
+    *reinterpret_cast<Real*>(job.maximum.row(at.batch, rows.head[row], at.token + rows.query[row])) =
+        states.maximum[row];
+    *reinterpret_cast<Real*>(job.sum.row(at.batch, rows.head[row], at.token + rows.query[row])) = states.sum[row];
+  }
+  if (job.result == Result::state) {
+    std::fill_n(factors, rows.count, Real(1));
+  } else if (sinks.empty() && !task.partial) {
     detail::invert_sums(states.sum, padded_dim(rows.count), factors);
   } else {
     for (Index row = 0; row < rows.count; ++row) {
-      const Index head = rows.head[row];
       factors[row] =
-          job.sum ? 1 : normalizer(states.maximum[row], states.sum[row], sinks.empty() ? nullptr : sinks.data() + head);
-      if (!job.sum) continue;
-      *reinterpret_cast<Real*>(job.maximum.row(at.batch, head, at.token + rows.query[row])) = states.maximum[row];
-      *reinterpret_cast<Real*>(job.sum.row(at.batch, head, at.token + rows.query[row])) = states.sum[row];
+          normalizer(states.maximum[row], states.sum[row], sinks.empty() ? nullptr : sinks.data() + rows.head[row]);
     }
   }
   if (skipped < rows.count)

@@ -31,6 +31,8 @@ class BlockSource {
         converts_(source.int8_loops || source.rows.type != loops.stored || !source.rows.has_dense_rows()),
         shared_(task.panels.size() > 1) {}
 
+  Index dim() const { return source_.dim(); }
+
   /// Finds the block after this one, of which `keys` are needed, and queues it for prefetching.
   ATTILE_NOINLINE void look_ahead(Index block, KeySet keys, Prefetcher& prefetcher) {
     Located& next = located_[1 - current_];
@@ -94,7 +96,7 @@ class BlockSource {
 
   /// bf16 keys, where each Real is two neighbouring dims.
   Matrix dim_pairs() {
-    if (!can_stay()) copy_to_scratch();
+    if (!is_padded_ && (!can_stay() || dim() % 2 != 0)) copy_to_scratch();
     return in_place();
   }
 

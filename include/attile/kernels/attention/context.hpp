@@ -75,10 +75,10 @@ class Context {
     return {span.begin & (loops.paired ? -2 : -1), span.end};
   }
 
-  /// Applies the score steps, and readies the values for a product with the tile's weights.
-  void prepare(const Tile<Real>& tile) {
+  /// Applies the score steps. Returns the keys that a product over the tile reads and some row must not see.
+  KeySet apply_steps(const Tile<Real>& tile) {
     const KeySet spare_half = loops.paired && tile.keys.end % 2 != 0 ? KeySet{3} << (tile.keys.end - 1) : 0;
-    values.clean(steps.apply(tile) | spare_half);
+    return steps.apply(tile) | spare_half;
   }
 
   /// After that product: gives the values' NaN and inf to the rows that see them.

@@ -46,7 +46,7 @@ class FewQueries {
     if (!keys) return;
     Prefetcher& prefetcher = context_.prefetcher();
     const Tile<Real> tile = multiply_keys(keys, prefetcher);
-    context_.prepare(tile);
+    context_.values.clean(context_.apply_steps(tile));
     prefetcher.set_pace(paces_.softmax);
     loops_.softmax_rows(tile, context_.steps.unit(), states_, prefetcher);
     if (context_.steps.has_dropout()) context_.steps.drop(tile);
@@ -96,13 +96,6 @@ class FewQueries {
                               : pace(7, product_ticks)};
   }
 
-  /// Only the widest tile has a low form; a tall tile one vector wide waits on its own sums.
-  Index next_panel(Index vectors_left) const {
-    const TileShape shape = tile_shape(loops_.isa);
-    const bool halves = vectors_left == shape.vectors + 1 && rows_.size() > shape.short_rows;
-    return halves ? (vectors_left + 1) / 2 : std::min(shape.vectors, vectors_left);
-  }
-
   Index vectors_of(Index count) const {
     return (count + loops_.lanes() - 1) >> std::countr_zero(static_cast<unsigned>(loops_.lanes()));
   }
@@ -136,7 +129,7 @@ class FewQueries {
     const auto v = loops_.paired ? context_.values.key_pairs(&prefetcher) : context_.values.reals(true);
     prefetcher.set_pace(paces_.values, steps_for_each_tick);
     for (Index i = 0, vectors = 0; i < value_vectors_; i += vectors) {
-      vectors = next_panel(value_vectors_ - i);
+      vectors = next_panel_vectors(loops_.isa, value_vectors_ - i, rows_.size());
       const Index column = i * loops_.lanes();
       loops_.multiply({rows_.size(), depth, tile.scores + first, tile_keys, 1, states_.weighted + column, states_.step,
                        ones<Real>.data(), nullptr, &prefetcher},

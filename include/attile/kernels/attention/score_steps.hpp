@@ -29,6 +29,9 @@ class ScoreSteps {
   bool is_plain() const { return is_plain_; }
   /// What the scores that apply() leaves are still to be multiplied by.
   Real unit() const { return is_plain_ ? scale_ : 1; }
+  bool has_cap() const { return has_cap_; }
+  Real softcap() const { return representable(options_.softcap); }
+  Real clip() const { return representable(options_.clip); }
   bool has_dropout() const { return options_.dropout.probability > 0; }
 
   /// Turns q.k into scores, with -inf where hidden. Returns the keys that are hidden from any of the rows.
@@ -58,6 +61,12 @@ class ScoreSteps {
   }
 
  private:
+  /// A limit and its inverse, both well within Real's range; 0 stays 0.
+  static Real representable(double limit) {
+    constexpr double largest = std::numeric_limits<Real>::max();
+    return static_cast<Real>(limit == 0 ? 0 : std::clamp(limit, 1e8 / largest, largest / 1e8));
+  }
+
   bool has_alibi() const { return !options_.alibi_slopes.empty(); }
 
   ATTILE_NOINLINE void describe_rows() const {
@@ -76,12 +85,7 @@ class ScoreSteps {
     Real scale = scale_;
     const bool has_carrier = options_.score_rule || visibility_.bias_adds() || has_alibi();
     if (has_cap_ || !has_carrier) {
-      constexpr double largest = std::numeric_limits<Real>::max();
-      const auto representable = [](double limit) {
-        return Real(limit == 0 ? 0 : std::clamp(limit, 1e8 / largest, largest / 1e8));
-      };
-      loops_.scale_and_cap(tile, std::exchange(scale, Real(1)), representable(options_.softcap),
-                           representable(options_.clip));
+      loops_.scale_and_cap(tile, std::exchange(scale, Real(1)), softcap(), clip());
     }
     if (options_.score_rule) apply_rule(tile, std::exchange(scale, Real(1)));
     if (visibility_.bias_adds()) add_bias(tile, std::exchange(scale, Real(1)));

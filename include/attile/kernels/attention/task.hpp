@@ -58,15 +58,24 @@ struct TokenSource {
   Index tokens_from(Index key) const { return table ? rows.shape[2] - key % rows.shape[2] : block_keys; }
 };
 
+enum class Result : std::uint8_t {
+  output,
+  state,  ///< the weighted values in place of the output, with maxima and sums
+  /// The output, with the maxima and sums that a backward pass needs. Every row is then kept in lanes: that pass
+  /// must get the very same scores again, since at 1e30 a difference in the last bit is an infinite weight.
+  output_for_backward,
+};
+
 /// One call.
 struct Job {
   AnyView q;
   TokenSource k, v;
-  AnyView out;           ///< the output; with `maximum` and `sum`, the weighted values; or the scores or weights
-  AnyView maximum, sum;  ///< [batch, heads, queries, 1], when the caller asks for the state
+  AnyView out;           ///< the result, or the scores or weights
+  AnyView maximum, sum;  ///< [batch, heads, queries, 1], unless the result is the output alone
   const Options* options = nullptr;
   double scale = 1;
   Index group = 1;  ///< query heads for each K/V head
+  Result result = Result::output;
   /// [batch, heads, queries, value_dim + 2]: weighted values, maximum and sum over the keys before a sequence's first.
   AnyView prefix_states = {};
 };
@@ -78,9 +87,11 @@ class RowLayout {
   static constexpr Index max_few_rows = 12;
 
   RowLayout() = default;
-  RowLayout(Index rows, Index lanes, Index panel_vectors) : rows_(rows), lanes_(lanes), panel_vectors_(panel_vectors) {
+  RowLayout(Index rows, Index lanes, Index panel_vectors, bool all_in_lanes)
+      : rows_(rows), lanes_(lanes), panel_vectors_(panel_vectors) {
     const Index leftover = rows & (lanes - 1);
     lane_rows_ = rows <= max_few_rows ? 0 : rows - (leftover * 3 <= lanes ? leftover : 0);
+    if (all_in_lanes) lane_rows_ = rows;
     const Index vectors = detail::ceil_div(lane_rows_, lanes);
     panels_ = detail::ceil_div(vectors, panel_vectors);
     narrow_panels_ = panels_ * panel_vectors - vectors;  // 2 + 2 vectors run faster than 3 + 1

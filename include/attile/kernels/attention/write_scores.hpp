@@ -2,7 +2,7 @@
 #pragma once
 
 #include "attile/kernels/attention/few_queries.hpp"
-#include "attile/kernels/attention/many_queries.hpp"
+#include "attile/kernels/attention/panels.hpp"
 
 namespace attile::kernels::inline ATTILE_BUILD {
 
@@ -73,17 +73,17 @@ void write_scores(const Job& job, const Task<Real>& task, const Loops<Real>& loo
   const Range real = task.sequence->pattern.keys();
   Context<Real> context(job, task, loops, scratch + ScoreRows<Real>::bytes(task.rows().size(), real.end));
   const ScoreRows<Real> scores(context, real.end, scratch);
-  ManyQueries<Real> many(context);
+  Panels<Real> panels(context);
   const FewQueries<Real> few(context);
   const RowList q = context.rows.in(job.q, task.sequence->queries);
-  many.read_queries(q);
+  panels.read(q, &Panel<Real>::queries);
   few.read_queries(q);
 
   Visibility<Real>& visibility = context.visibility;
   while (context.next_block()) {
-    for (const auto& panel : many.panels()) {
+    for (const Panel<Real>& panel : panels) {
       if (const KeySet keys = visibility.find(panel.rows, true, context.block)) {
-        scores.take(many.multiply_keys(panel, panel.rows, context.span_of(keys)));
+        scores.take(panels.scores(panel, panel.rows, context.span_of(keys)));
       }
     }
     if (few.rows().empty()) continue;

@@ -99,6 +99,17 @@ ATTILE_INLINE V opaque(V value) {
   return value;
 }
 
+/// A product that is rounded here, and not fused into the sum that it goes into.
+template <class V>
+ATTILE_INLINE V rounded(V product) {
+#if ATTILE_X86 && !defined(ATTILE_EMULATE_AVX512)
+  asm("" : "+v"(product));
+#else
+  asm("" : "+m"(product));
+#endif
+  return product;
+}
+
 // Infinities are made and recognised as integers, for the same reason.
 template <class Real>
 inline constexpr IntOf<Real> sign_bit = std::numeric_limits<IntOf<Real>>::min();
