@@ -4,7 +4,7 @@
 
 namespace attile::kernels::inline ATTILE_BUILD {
 
-template ProductKernel<float> product_kernel<float>(Isa);
-template ProductKernel<double> product_kernel<double>(Isa);
+template ProductKernel product_kernel<float>(Isa);
+template ProductKernel product_kernel<double>(Isa);
 
 }  // namespace attile::kernels::inline ATTILE_BUILD

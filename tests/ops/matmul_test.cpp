@@ -91,28 +91,6 @@ TEST(Matmul, ThreadsChangeNoBit) {
   }
 }
 
-// What a linear layer asks of the plan: int8 weights [out, in], with a scale and a bias for each output.
-TEST(ProductPlan, ReadsInt8AndFinishesEachTile) {
-  const auto weights = uniform<float>({210, 70}, 1, -127, 127).cast<std::int8_t>();
-  const auto bias = randn<float>({210}, 2);
-  const auto finish = [](const void* context, const detail::SumTile<float>& tile) {
-    detail::for_each_index(Shape<2>{tile.rows, tile.columns}, [&](const Shape<2>& at) {
-      float& sum = tile.sums[at[0] * tile.row_step + at[1] * tile.column_step];
-      sum = sum / 128 + static_cast<const float*>(context)[tile.first_column + at[1]];
-    });
-  };
-  for (const Index tokens : {1, 32, 600}) {
-    const auto x = randn<float>({tokens, 70}, 3);
-    auto expected = reference::matmul(x.cast<double>(), weights.transpose());
-    for (Index t = 0; t < tokens; ++t) expected[t].array() = expected[t].array() / 128 + bias.array().cast<double>();
-    for_each_backend([&] {
-      Tensor<float, 2> out({tokens, 210});
-      detail::ProductPlan<float>(out.view(), x.view(), weights.transpose()).run({}, {finish, bias.data()});
-      EXPECT_TRUE(is_close(out, expected, product_tolerance<float>(70)));
-    });
-  }
-}
-
 TEST(Matmul, SaysWhatIsWrong) {
   Tensor<float, 3> a({2, 3, 3}), b({3, 3, 3}), wide({2, 3, 4});
   EXPECT_TRUE(is_refused([&] { matmul(wide, a); }, {"attile::matmul:", "[2, 3, 4]", "[2, 3, 3]"}));

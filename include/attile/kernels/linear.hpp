@@ -7,11 +7,6 @@
 
 namespace attile::detail {
 
-inline Index tune(int, Index value) { return value; }
-ATTILE_INLINE void prefetch_at(const void* base, Index bytes) {
-  prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(base) + static_cast<std::uintptr_t>(bytes)));
-}
-
 template <class Real>
 struct LinearLoops {
   using Multiply = void (*)(const kernels::Product<Real>&, kernels::Lines<Real>, Index vectors);
@@ -22,8 +17,6 @@ struct LinearLoops {
   kernels::FinishKernel<Real> finish;
   Multiply multiply;
   Multiply multiply_pairs;  // of bf16; null without that instruction
-  /// sums[token][output] = x[token] . weights[output], padded to whole vectors. The weights' rows are dense, and hold
-  /// Real or, under float, a narrower type.
   void (*dot_rows)(DenseRows<Real> x, Index tokens, const Plane& weights, DenseRows<Real> sums);
 };
 
@@ -37,6 +30,7 @@ detail::LinearLoops<Real> linear_loops(Isa isa);
 }  // namespace attile::kernels::inline ATTILE_BUILD
 
 #if ATTILE_DEFINE_KERNELS
+#include "attile/kernels/dot_rows.hpp"
 #define ATTILE_KERNEL_SOURCE "attile/kernels/linear.inl"
 #include "attile/kernels/for_each_isa.inl"
 

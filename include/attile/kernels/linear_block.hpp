@@ -26,45 +26,54 @@ struct LinearJob {
 template <class Real>
 class LinearBlock {
  public:
-  /// Up to here, dot products beat a vector with empty lanes.
-  static Index few_tokens(Index lanes) { return lanes * 3 / 4; }
-
   /// Over an Arena with no memory, this only counts the bytes that so many tokens need.
   LinearBlock(const LinearLoops<Real>& loops, const LinearJob& job, Index most_tokens, Index depth, bool by_dots,
               Arena& arena)
       : loops_(loops),
         job_(job),
         by_dots_(by_dots),
+        chunk_(by_dots        ? 1024
+               : depth <= 640 ? 128
+                              : 64),
         x_step_(round_up(depth, 32)),
-        sum_step_(round_up(most_tokens, 16)),
-        x_(arena.take<Real>(sum_step_ * x_step_)),
-        widened_(arena.take<Real>(chunk * (longest_slice + 16))),
-        sums_{arena.take<Real>(chunk * sum_step_), arena.take<Real>(chunk * sum_step_)},
-        strips_(arena.take<Real>((3 * 16 + 4) * chunk)),
-        runs_(arena.take<kernels::Prefetcher::Run>(chunk + 2 * sum_step_)) {}
+        x_(arena.take<Real>(round_up(most_tokens, strip) * x_step_)),
+        widened_(arena.take<Real>(by_dots ? 0 : chunk_ * (longest_slice + strip))),
+        sums_{arena.take<Real>(chunk_ * round_up(most_tokens, strip)),
+              arena.take<Real>(chunk_ * round_up(most_tokens, strip))},
+        strips_(arena.take<Real>((3 * strip + 4) * chunk_)),
+        prefetcher_(arena.take<kernels::Prefetcher::Run>(most_runs), most_runs) {}
 
   /// Writes columns `begin` to `end` of these tokens' out. The residual may have no data.
   void run(const Plane& out, const Plane& x, const Plane& residual, Index begin, Index end) {
     tokens_ = x.rows;
-    if (by_dots_) {
-      token_rows_ = loops_.copies.readable(x, {x_, x_step_});
-    } else {
-      pack(x);
-    }
-    for (Chunk now = chunk_at(begin, end), next{}; now.count > 0; now = next) {
-      next = chunk_at(now.column + now.count, end);
-      const Plane to = out.block(0, now.column, tokens_, now.count);
-      const Plane added = residual.data ? residual.block(0, now.column, tokens_, now.count) : Plane{};
-      if (job_.gated) sum(now.weights(1), now.weights(0), {}, {}, sums_[1]);
-      sum(now.weights(0), next.weights(job_.gated ? 1 : 0), to, added, sums_[0]);
-      finish(now, to, added);
+    const DenseRows<Real> rows = by_dots_ ? loops_.copies.readable(x, {x_, x_step_}) : DenseRows<Real>{};
+    if (!by_dots_) pack(x);
+    // Nothing has asked for the first weights, so chunks start small and double.
+    for (Chunk now = chunk_at(begin, by_dots_ ? end : std::min(end, begin + strip)), next{}; now.count > 0;
+         now = next) {
+      const Index done = now.column + now.count;
+      next = chunk_at(done, by_dots_ ? end : std::min(end, 2 * done - begin + strip));
+      out_ = out.block(0, now.column, tokens_, now.count);
+      residual_ = residual.data ? residual.block(0, now.column, tokens_, now.count) : Plane{};
+      for (Index i = operands() - 1; i >= 0; --i) {
+        Real* const spare = strips_ + (3 * strip + 2 * i) * chunk_;
+        affine_[i].scales = loops_.copies.padded(now.projection[i].scales, now.first, now.count, spare);
+        affine_[i].bias = loops_.copies.padded(now.projection[i].bias, now.first, now.count, spare + chunk_);
+        if (by_dots_) {
+          for (Index token = 0; token < tokens_; ++token) std::fill_n(sums_[i] + token * chunk_, now.count, Real(0));
+          loops_.dot_rows(rows, tokens_, now.weights(i), {sums_[i], chunk_});
+        } else {
+          multiply(now.weights(i), i > 0 ? now.weights(0) : next.weights(operands() - 1), i);
+        }
+      }
+      if (by_dots_) finish(0, tokens_, 0);
     }
   }
 
  private:
-  static constexpr Index chunk = 64, longest_slice = 1024;
+  static constexpr Index strip = 16, longest_slice = 1024, most_runs = 128, tick_steps = 32;
 
-  /// Up to `chunk` columns of out, which all come from one projection.
+  /// Some columns of out, which all come from one projection.
   struct Chunk {
     const Projection* projection;
     Index column, first, count;  // `first` is the column within the projection
@@ -74,12 +83,14 @@ class LinearBlock {
     }
   };
 
+  Index operands() const { return job_.gated ? 2 : 1; }
+
   Chunk chunk_at(Index column, Index end) const {
     if (column == end) return {};
     const Projection* projection = job_.projections.data();
     Index first = column;
     for (; first >= projection->weights.rows; ++projection) first -= projection->weights.rows;
-    return {projection, column, first, std::min({chunk, end - column, projection->weights.rows - first})};
+    return {projection, column, first, std::min({chunk_, end - column, projection->weights.rows - first})};
   }
 
   /// The tokens of the panel that starts at `first`. The last two share theirs, since a panel of one vector is slow.
@@ -108,63 +119,55 @@ class LinearBlock {
     }
   }
 
-  /// The sums of a chunk: [token][chunk] from dot products, and else [output][sum_step_]. Meanwhile, it asks for the
-  /// weights that come next and for the memory that finish() will touch.
-  void sum(const Plane& weights, const Plane& next, const Plane& out, const Plane& residual, Real* sums) {
-    if (by_dots_) return loops_.dot_rows(token_rows_, tokens_, weights, {sums, chunk});
-    const Index depth = weights.columns, pairing = paired_ ? 2 : 1;
-    const Index slice = round_up(ceil_div(depth, ceil_div(depth, tune(1, 512) * pairing)), 32);
+  /// One operand's sums for a chunk. Operand 0 comes last, and each of its panels is finished at once.
+  void multiply(const Plane& weights, const Plane& next_weights, Index operand) {
+    const Index depth = weights.columns, pairing = paired_ ? 2 : 1, lanes = loops_.rows.lanes;
+    const Index slices = ceil_div(depth, longest_slice), slice = round_up(ceil_div(depth, slices), 32);
+    const Index panels = ceil_div(tokens_, loops_.panel_vectors * lanes);
     for (Index k = 0; k < depth; k += slice) {
-      const Plane part = weights.block(0, k, chunk, slice);
-      kernels::Prefetcher prefetcher(runs_, chunk + 2 * sum_step_);
-      const auto ask_for = [&](const Plane& plane) {
-        if (plane.data && plane.has_dense_rows())
-          prefetcher.add(plane.data, plane.row_step, plane.rows, plane.columns * plane.element_bytes);
-      };
-      if (k + slice < depth) {
-        ask_for(weights.block(0, k + slice, chunk, slice));
-      } else {
-        ask_for(out);
-        if (residual.data != out.data) ask_for(residual);
-        ask_for(next.block(0, 0, chunk, slice));
-      }
-      const Index panels = ceil_div(tokens_, loops_.panel_vectors * loops_.rows.lanes);
-      const Index ticks = panels * ceil_div(part.rows, 8) * ceil_div(part.columns / pairing, tune(7, 32));
-      prefetcher.spread(8, ticks, tune(7, 32));
-
+      const bool is_last = k + slice >= depth, finishes = is_last && operand == 0;
+      const Plane part = weights.block(0, k, chunk_, slice);
+      const Plane next = is_last ? next_weights.block(0, 0, chunk_, slice) : weights.block(0, k + slice, chunk_, slice);
       const DenseRows<Real> a = paired_ ? DenseRows<Real>{reinterpret_cast<Real*>(part.data), part.row_step / 4}
-                                        : loops_.copies.readable(part, {widened_, slice + 16});
-      const Real* const keep = k > 0 ? kernels::ones<Real>.data() : nullptr;
-      for (Index first = 0, width = 0; first < tokens_; first += width) {
+                                        : loops_.copies.readable(part, {widened_, slice + strip});
+      const Index share = ceil_div(next.rows, panels);
+      for (Index first = 0, width = 0, asked = 0; first < tokens_; first += width, asked += share) {
         width = panel_width(first);
+        prefetcher_.clear();  // each panel asks for a share of the next weights
+        if (asked < next.rows) {
+          prefetcher_.add(next.row(asked), next.row_step, std::min(share, next.rows - asked),
+                          next.columns * next.element_bytes);
+        }
+        prefetcher_.spread(8, ceil_div(part.rows, 8) * ceil_div(part.columns / pairing, tick_steps), tick_steps);
+
+        const Index place = slices == 1 && !job_.gated ? 0 : first * chunk_;  // sums that need not wait stay in L1
         (paired_ ? loops_.multiply_pairs : loops_.multiply)(
-            {part.rows, part.columns / pairing, a.data, a.step, 1, sums + first, sum_step_, keep, nullptr,
-             tune(2, 1) ? &prefetcher : nullptr},
-            {x_ + first * x_step_ + k / pairing * width, width}, width / loops_.rows.lanes);
+            {part.rows, part.columns / pairing, a.data, a.step, 1, sums_[operand] + place, width,
+             k > 0 ? kernels::ones<Real>.data() : nullptr, nullptr, &prefetcher_},
+            {x_ + first * x_step_ + k / pairing * width, width}, width / lanes);
+        if (finishes) finish(first, width, place);
       }
     }
   }
 
-  /// Turns the sums back into rows, 16 tokens at a time, and writes them.
-  void finish(const Chunk& part, const Plane& out, const Plane& residual) const {
+  /// Writes `width` tokens from `first`. Their sums, at `place`, are [token][chunk_] from dot products, and else
+  /// [output][width].
+  void finish(Index first, Index width, Index place) {
     const PlaneCopies<Real>& copies = loops_.copies;
-    const Index count = part.count, operands = job_.gated ? 2 : 1;
-    Affine<Real> affine[2];
-    for (Index i = 0; i < operands; ++i) {
-      Real* const spare = strips_ + (3 * 16 + 2 * i) * chunk;
-      affine[i] = {{by_dots_ ? sums_[i] : strips_ + i * 16 * chunk, chunk},
-                   copies.padded(part.projection[i].scales, part.first, count, spare),
-                   copies.padded(part.projection[i].bias, part.first, count, spare + chunk)};
-    }
-    for (Index top = 0; top < tokens_; top += 16) {
-      const Plane to = out.block(top, 0, 16, count);
-      for (Index i = 0; i < operands && !by_dots_; ++i)
-        loops_.rows.lanes_to_rows(sums_[i] + top, sum_step_, loops_.rows.padded(to.rows), count, affine[i].values.data,
-                                  chunk);
+    for (Index top = 0; top < std::min(width, tokens_ - first); top += strip) {
+      const Plane to = out_.block(first + top, 0, std::min(strip, width - top), chunk_);
+      for (Index i = 0; i < operands(); ++i) {
+        affine_[i].values = {by_dots_ ? sums_[i] + top * chunk_ : strips_ + i * strip * chunk_, chunk_};
+        if (by_dots_) continue;
+        loops_.rows.lanes_to_rows(sums_[i] + place + top, width, loops_.rows.padded(to.rows), to.columns,
+                                  affine_[i].values.data, chunk_);
+      }
       DenseRows<Real> added;
-      if (residual.data) added = copies.readable(residual.block(top, 0, 16, count), {strips_ + 2 * 16 * chunk, chunk});
-      const DenseRows<Real> rows = copies.writable(to, affine[0].values);
-      loops_.finish({to.rows, count, rows, job_.activation, affine[0], affine[1], added});
+      if (residual_.data)
+        added =
+            copies.readable(residual_.block(first + top, 0, to.rows, chunk_), {strips_ + 2 * strip * chunk_, chunk_});
+      const DenseRows<Real> rows = copies.writable(to, affine_[0].values);
+      loops_.finish({to.rows, to.columns, rows, job_.activation, affine_[0], affine_[1], added});
       copies.commit(rows, to);
     }
   }
@@ -172,10 +175,13 @@ class LinearBlock {
   const LinearLoops<Real>& loops_;
   const LinearJob& job_;
   bool by_dots_, paired_ = false;
-  Index x_step_, sum_step_, tokens_ = 0;
+  Index chunk_;  // the most outputs that are summed together; with the tokens, their weights share L2
+  Index x_step_, tokens_ = 0;
   Real *x_, *widened_, *sums_[2], *strips_;
-  kernels::Prefetcher::Run* runs_;
-  DenseRows<Real> token_rows_;
+  kernels::Prefetcher prefetcher_;
+  // Of the chunk in hand:
+  Plane out_{}, residual_{};
+  Affine<Real> affine_[2];
 };
 
 }  // namespace attile::detail

@@ -8,22 +8,6 @@
 
 namespace attile::detail {
 
-/// Finished sums, still in cache and not yet rounded. One of the two steps is 1, and that axis is padded to whole
-/// vectors.
-template <class Real>
-struct SumTile {
-  Real* sums;
-  Index first_row, first_column, rows, columns;
-  Index row_step, column_step;
-};
-
-/// Changes each tile before it is written: a scale, a bias, an activation. It is called from every thread.
-template <class Real>
-struct TileHook {
-  void (*call)(const void* context, const SumTile<Real>& tile) = nullptr;
-  const void* context = nullptr;
-};
-
 enum class ProductMethod : std::uint8_t {
   panels,      // b is packed, for many rows of a
   by_rows,     // few rows of a, and b's rows are dense
@@ -36,13 +20,9 @@ struct ProductBlocking {
   Index rows, columns, depth;
 };
 
-template <class Real>
 struct ProductBlock {
   Plane out, a, b;
   ProductBlocking blocking;
-  TileHook<Real> hook;
-  Index first_row, first_column;
-  bool transposed;  // whether the caller asked for the transpose of this product, and the hook must see that
 };
 
 template <class Real>
@@ -65,23 +45,22 @@ struct ProductScratch {
 
 namespace attile::kernels::inline ATTILE_BUILD {
 
-template <class Real>
-using ProductKernel = void (*)(const detail::ProductBlock<Real>&, std::byte* scratch);
+using ProductKernel = void (*)(const detail::ProductBlock&, std::byte* scratch);
 
 template <class Real>
-ProductKernel<Real> product_kernel(Isa isa);
+ProductKernel product_kernel(Isa isa);
 
 }  // namespace attile::kernels::inline ATTILE_BUILD
 
 #if ATTILE_DEFINE_KERNELS
-#include "attile/kernels/plane_copies.hpp"
+#include "attile/kernels/dot_rows.hpp"
 #define ATTILE_KERNEL_SOURCE "attile/kernels/matmul.inl"
 #include "attile/kernels/for_each_isa.inl"
 
 namespace attile::kernels::inline ATTILE_BUILD {
 
 template <class Real>
-ProductKernel<Real> product_kernel(Isa isa) {
+ProductKernel product_kernel(Isa isa) {
   return ATTILE_FOR_ISA(isa, multiply_block<Real>);
 }
 

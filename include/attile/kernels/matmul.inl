@@ -74,19 +74,7 @@ class PlanePrefetcher {
 };
 
 template <class Real>
-void finish_rows(const detail::ProductBlock<Real>& block, Index top, Index count, Real* sums, Index step) {
-  const Plane out = block.out.block(top, 0, count, block.out.columns);
-  if (block.hook.call) {
-    const Index row = block.first_row + top, column = block.first_column;
-    block.hook.call(block.hook.context, block.transposed
-                                            ? detail::SumTile<Real>{sums, column, row, out.columns, out.rows, 1, step}
-                                            : detail::SumTile<Real>{sums, row, column, out.rows, out.columns, step, 1});
-  }
-  write_plane(sums, step, out);
-}
-
-template <class Real>
-void multiply_panels(const detail::ProductBlock<Real>& block, const detail::ProductScratch<Real>& scratch) {
+void multiply_panels(const detail::ProductBlock& block, const detail::ProductScratch<Real>& scratch) {
   const Index rows = block.a.rows, depth = block.a.columns, columns = block.b.columns;
   const Index slice = block.blocking.depth, strip = scratch.strip;
   const Index panels = detail::ceil_div(columns, tile.vectors * lanes<Real>);
@@ -111,57 +99,12 @@ void multiply_panels(const detail::ProductBlock<Real>& block, const detail::Prod
         product.c = sums + left;
         paired ? multiply<can_pair<Real>>(product, panel, vectors) : multiply(product, panel, vectors);
       }
-      if (is_last) finish_rows(block, top, strip, sums, scratch.sum_step);
+      if (is_last) write_plane(sums, scratch.sum_step, block.out.block(top, 0, strip, columns));
     }
   }
 }
 
 // With few rows of a, reading b is all the work. It is read once, where it lies, and widened in registers.
-
-/// Adds `count` elements, at most a vector's worth, of each of Rows x 4 dot products.
-template <Index Rows, class T, class Real>
-ATTILE_INLINE void add_dots(Vec<Real> (&dots)[Rows][4], const Real* a, Index a_step, const T* const* b, Index k,
-                            Index count) {
-  ATTILE_UNROLL
-  for (Index column = 0; column < 4; ++column) {
-    const Vec<Real> values = load(b[column] + k, count);
-    ATTILE_UNROLL
-    for (Index row = 0; row < Rows; ++row)
-      dots[row][column] = multiply_add(load(a + row * a_step + k), values, dots[row][column]);
-  }
-}
-
-/// sums[row][column] += a's row . b's column, for up to four columns, which are widened as they are read.
-template <class T, Index Rows = tile.vectors, class Real>
-ATTILE_INLINE void dot_tile(const Real* a, Index a_step, Index rows, const T* const* b, Index depth, Real* sums,
-                            Index sum_step) {
-  if constexpr (Rows > 1) {
-    if (rows < Rows) return dot_tile<T, Rows - 1>(a, a_step, rows, b, depth, sums, sum_step);
-  }
-  Vec<Real> dots[Rows][4] = {};
-  Index k = 0;
-  for (; k + lanes<Real> <= depth; k += lanes<Real>) add_dots<Rows>(dots, a, a_step, b, k, lanes<Real>);
-  if (k < depth) add_dots<Rows>(dots, a, a_step, b, k, depth - k);
-  ATTILE_UNROLL
-  for (Index row = 0; row < Rows; ++row) {
-    ATTILE_UNROLL
-    for (Index column = 0; column < 4; ++column) sums[row * sum_step + column] += sum_of_lanes(dots[row][column])[0];
-  }
-}
-
-/// b's columns are dense.
-template <class T, class Real>
-ATTILE_INLINE void add_by_columns(Index rows, const Plane& b, const detail::ProductScratch<Real>& scratch) {
-  for (Index left = 0; left < b.columns; left += 4) {
-    const T* columns[4];
-    for (Index i = 0; i < 4; ++i)
-      columns[i] = reinterpret_cast<const T*>(b.data + std::min(left + i, b.columns - 1) * b.step);
-    for (Index top = 0; top < rows; top += tile.vectors) {
-      dot_tile(scratch.a + top * scratch.a_step, scratch.a_step, rows - top, columns, b.rows,
-               scratch.sums + top * scratch.sum_step + left, scratch.sum_step);
-    }
-  }
-}
 
 /// b's rows are dense: Count of them, from `first`, are weighted and added to each row of the sums.
 template <class T, Index Count, class Real>
@@ -185,14 +128,13 @@ ATTILE_INLINE void add_by_rows(Index rows, const Plane b, Index first, const det
 }
 
 template <class T, class Real>
-ATTILE_NOINLINE void multiply_few_rows(const detail::ProductBlock<Real>& block,
-                                       const detail::ProductScratch<Real>& scratch) {
+ATTILE_NOINLINE void multiply_few_rows(const detail::ProductBlock& block, const detail::ProductScratch<Real>& scratch) {
   const Index rows = block.a.rows, slice = block.blocking.depth;
   for (Index k = 0; k < block.a.columns; k += slice) {
     const Plane b = block.b.block(k, 0, slice, block.b.columns);
     read_plane(block.a.block(0, k, rows, slice), scratch.a, scratch.a_step);
     if (block.blocking.method == detail::ProductMethod::by_columns) {
-      add_by_columns<T>(rows, b, scratch);
+      dot_rows_of<T, Real>({scratch.a, scratch.a_step}, rows, b.transposed(), {scratch.sums, scratch.sum_step});
     } else {
       add_by_rows<T, 8>(rows, b, 0, scratch);
       add_by_rows<T, 1>(rows, b, b.rows & -8, scratch);
@@ -201,7 +143,7 @@ ATTILE_NOINLINE void multiply_few_rows(const detail::ProductBlock<Real>& block,
 }
 
 template <class Real>
-void multiply_block(const detail::ProductBlock<Real>& block, std::byte* memory) {
+void multiply_block(const detail::ProductBlock& block, std::byte* memory) {
   detail::Arena arena(memory);
   const detail::ProductScratch<Real> scratch(arena, block.blocking);
   const Index depth = block.a.columns;
@@ -212,7 +154,6 @@ void multiply_block(const detail::ProductBlock<Real>& block, std::byte* memory) 
   if constexpr (std::is_same_v<Real, float>) {
     if (block.b.template holds<bf16>()) multiply_few_rows<bf16>(block, scratch);
     if (block.b.template holds<f16>()) multiply_few_rows<f16>(block, scratch);
-    if (block.b.element_bytes == 1) multiply_few_rows<std::int8_t>(block, scratch);
   }
-  finish_rows(block, 0, block.a.rows, scratch.sums, scratch.sum_step);
+  write_plane(scratch.sums, scratch.sum_step, block.out);
 }

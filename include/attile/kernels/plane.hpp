@@ -43,6 +43,13 @@ struct Plane {
   }
 };
 
+/// Dense rows, `step` apart.
+template <class Real>
+struct DenseRows {
+  Real* data = nullptr;
+  Index step = 0;
+};
+
 inline AnyView swap_axes(AnyView view, std::size_t first, std::size_t second) {
   std::swap(view.shape[first], view.shape[second]);
   std::swap(view.strides[first], view.strides[second]);

@@ -2,6 +2,12 @@
 
 using detail::Plane;
 
+/// At most `count` elements, from a column on.
+template <class Real>
+ATTILE_INLINE Vec<Real> load_at(detail::DenseRows<Real> rows, Index row, Index column, Index count) {
+  return load(rows.data + row * rows.step + column, count);
+}
+
 inline constexpr Index listed_rows = 64;
 
 /// Up to listed_rows rows from `first` on, with their starts kept in `starts`.

@@ -7,13 +7,6 @@
 
 namespace attile::detail {
 
-/// Dense rows, `step` apart.
-template <class Real>
-struct DenseRows {
-  Real* data = nullptr;
-  Index step = 0;
-};
-
 /// values * scales + bias. The last two have an entry for each column, padded to whole vectors, or are null.
 template <class Real>
 struct Affine {

@@ -36,11 +36,6 @@ ATTILE_INLINE Vec<Real> scale_and_shift(Vec<Real> value, const detail::Affine<Re
   return by.bias ? value + load(by.bias + column) : value;
 }
 
-template <class Real>
-ATTILE_INLINE Vec<Real> load_at(detail::DenseRows<Real> rows, Index row, Index column, Index count) {
-  return load(rows.data + row * rows.step + column, count);
-}
-
 template <Activation Kind, class Real>
 ATTILE_NOINLINE void finish_with(const detail::Finish<Real>& task) {
   const auto [rows, columns, out, activation, x, factor, residual] = task;

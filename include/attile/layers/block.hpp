@@ -106,9 +106,7 @@ class Block : public detail::SequenceLayer<Block> {
   static void complete_cross(Options& cross, const Options& own, const Context& context) {
     cross = context.cross;
     cross.packed = cross.packed || own.packed;
-    if (cross.query_lengths.empty()) {
-      cross.query_lengths = own.packed && own.query_lengths.empty() ? own.key_lengths : own.query_lengths;
-    }
+    if (cross.query_lengths.empty()) cross.query_lengths = detail::lengths_of(own);
     if (cross.packed && cross.key_lengths.empty()) {
       detail::fail(name, {"packed sequences need the source's lengths in Context::cross.key_lengths"});
     }

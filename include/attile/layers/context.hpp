@@ -10,12 +10,12 @@ namespace attile {
 class CacheRef {
  public:
   CacheRef() = default;
-  template <std::same_as<KVCache> Cache>
-  ATTILE_FOR_THIS_BUILD CacheRef(Cache& cache)
-      : layers_(&cache, 1), append_(append_as<Cache>), attend_(attend_as<Cache>) {}
-  template <std::same_as<StackCache> Cache>
-  ATTILE_FOR_THIS_BUILD CacheRef(Cache& cache)
-      : layers_(cache.layers), append_(append_as<Cache>), attend_(attend_as<Cache>) {}
+  template <class Cache = KVCache, class Real = float>
+  ATTILE_FOR_THIS_BUILD CacheRef(KVCache& cache)
+      : layers_(&cache, 1), append_(append_to<Cache>), attend_(attend_in<Real>) {}
+  template <class Cache = KVCache, class Real = float>
+  ATTILE_FOR_THIS_BUILD CacheRef(StackCache& cache)
+      : layers_(cache.layers), append_(append_to<Cache>), attend_(attend_in<Real>) {}
 
   explicit operator bool() const { return append_ != nullptr; }
   std::span<KVCache> layers() const { return layers_; }
@@ -37,19 +37,17 @@ class CacheRef {
     for (Index& stride : strides) stride /= Index{sizeof(T)};
     return {reinterpret_cast<const T*>(view.data), view.shape, strides};
   }
-  template <class Cache, class Float = std::conditional_t<std::is_void_v<Cache>, void, float>>
-  ATTILE_FOR_THIS_BUILD static void append_as(KVCache& cache, List<SequenceId> ids, const detail::AnyView& k,
+  template <class Cache>
+  ATTILE_FOR_THIS_BUILD static void append_to(Cache& cache, List<SequenceId> ids, const detail::AnyView& k,
                                               const detail::AnyView& v, const AppendOptions& options) {
-    using Target = std::conditional_t<std::is_void_v<Cache>, Cache, KVCache>;
-    Target& target = cache;
-    if (k.type == ElementType::bfloat16) return target.append(ids, typed<bf16>(k), typed<bf16>(v), options);
-    if (k.type == ElementType::float16) return target.append(ids, typed<f16>(k), typed<f16>(v), options);
-    target.append(ids, typed<Float>(k), typed<Float>(v), options);
+    if (k.type == ElementType::bfloat16) return cache.append(ids, typed<bf16>(k), typed<bf16>(v), options);
+    if (k.type == ElementType::float16) return cache.append(ids, typed<f16>(k), typed<f16>(v), options);
+    cache.append(ids, typed<float>(k), typed<float>(v), options);
   }
-  template <class Cache, class Float = std::conditional_t<std::is_void_v<Cache>, void, float>>
-  ATTILE_FOR_THIS_BUILD static void attend_as(const detail::AnyView& out, const detail::AnyView& q,
+  template <class Real>
+  ATTILE_FOR_THIS_BUILD static void attend_in(const detail::AnyView& out, const detail::AnyView& q,
                                               const KVCache& cache, List<SequenceId> ids, const Options& options) {
-    const detail::CacheCall<Float> call("MultiHeadAttention", q, cache, ids, options);
+    const detail::CacheCall<Real> call("MultiHeadAttention", q, cache, ids, options);
     call.run(call.job(out));
   }
 

@@ -135,6 +135,8 @@ class MultiHeadAttention : public detail::SequenceLayer<MultiHeadAttention> {
     if (out.shape(2) == 0) return;
     const detail::Spare<Options> options;
     combine(*options, given, true);
+    options->query_lengths = sequences.lengths();
+    if (!context.cache) options->key_lengths = sequences.lengths();
     const detail::Activations<T> attended(x.shape(), query_width());
     if (context.cache) {
       context.cache.attend(split_heads(*attended, heads), q, layer, context.sequences, *options);

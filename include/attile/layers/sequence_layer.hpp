@@ -3,48 +3,16 @@
 
 #include "attile/layers/context.hpp"
 #include "attile/layers/layer.hpp"
+#include "attile/layers/spare.hpp"
 
 namespace attile::detail {
 
-/// A value that this thread keeps from call to call, so that the vectors in it keep their memory. It holds whatever
-/// the last borrower left. Borrowers may nest.
-template <class T>
-class Spare {
- public:
-  Spare() : kept_(std::move(shelf())) {
-    if (!kept_) kept_ = std::make_unique<Node>();
-    shelf() = std::move(kept_->next);
-  }
-  Spare(const Spare&) = delete;
-  Spare& operator=(const Spare&) = delete;
-  ~Spare() {
-    if constexpr (std::is_same_v<T, Options>) {  // these may own the caller's memory
-      kept_->value.mask = {};
-      kept_->value.block_mask = {};
-      kept_->value.bias = {};
-      kept_->value.score_rule = {};
-    }
-    kept_->next = std::move(shelf());
-    shelf() = std::move(kept_);
-  }
-
-  T& operator*() const { return kept_->value; }
-  T* operator->() const { return &kept_->value; }
-
- private:
-  struct Node {
-    T value;
-    std::unique_ptr<Node> next;
-  };
-  static std::unique_ptr<Node>& shelf() {
-    thread_local std::unique_ptr<Node> top;
-    return top;
-  }
-
-  std::unique_ptr<Node> kept_;
-};
-
 inline Threading threading_of(const Options& options) { return {options.threads, options.executor}; }
+
+/// In self-attention, either list of lengths stands for both.
+inline const std::vector<Index>& lengths_of(const Options& options) {
+  return options.query_lengths.empty() ? options.key_lengths : options.query_lengths;
+}
 
 /// The sequences in the [batch, tokens] of one call to self-attention, checked.
 class Sequences {
@@ -53,7 +21,7 @@ class Sequences {
             std::size_t layer = 0)
       : options_(options),
         context_(context),
-        lengths_(options.packed && options.query_lengths.empty() ? options.key_lengths : options.query_lengths),
+        lengths_(lengths_of(options)),
         layer_(layer),
         batch_(batch),
         tokens_(tokens),
@@ -61,11 +29,15 @@ class Sequences {
     if (options.packed && (batch != 1 || lengths_.empty())) {
       fail(function, {"packed sequences need their lengths, and lie in a batch of 1; x has a batch of ", batch});
     }
+    if (!options.key_lengths.empty() && (context.cache || options.key_lengths != lengths_)) {
+      fail(function, {context.cache ? "a cache knows its key_lengths: give the new tokens' as query_lengths"
+                                    : "self-attention's key_lengths and query_lengths must be equal"});
+    }
     const auto check_count = [&](const char* name, std::size_t entries, bool is_fine) {
       if (!is_fine && Index(entries) != count_)
         fail(function, {name, " has ", entries, " entries for ", count_, " sequences"});
     };
-    check_count("query_lengths", lengths_.size(), lengths_.empty());
+    check_count(options.query_lengths.empty() ? "key_lengths" : "query_lengths", lengths_.size(), lengths_.empty());
     check_count("query_offsets", options.query_offsets.size(), options.query_offsets.size() <= 1);
     check_count("key_starts", options.key_starts.size(), options.key_starts.empty());
     check_count("Context::sequences", context.sequences.size(), !context.cache && context.sequences.empty());

@@ -65,7 +65,7 @@ class Transformer {
     const detail::Spare<Context> context;
     context->source = *memory;
     Options& cross = context->cross;
-    cross.key_lengths = source_options.key_lengths.empty() ? source_options.query_lengths : source_options.key_lengths;
+    cross.key_lengths = detail::lengths_of(source_options);
     cross.key_starts = source_options.key_starts;
     cross.packed = source_options.packed;
     const bool masks_keys = source_options.mask && source_options.mask.shape()[2] == 1;

@@ -1,4 +1,4 @@
-// Splits a batch of matrix products into blocks, and runs them. matmul and any layer with weights share this.
+// Splits a batch of matrix products into blocks, and runs them.
 #pragma once
 
 #include "attile/kernels/matmul.hpp"
@@ -7,7 +7,7 @@
 namespace attile::detail::inline ATTILE_BUILD {
 
 /// out = a * b over [batch, batch, rows, columns], already checked. The batch axes of a and b broadcast.
-/// For Real = float they hold float, bf16, f16 or int8, in any mix.
+/// For Real = float they hold float, bf16 or f16, in any mix.
 template <class Real>
 class ProductPlan {
  public:
@@ -18,12 +18,10 @@ class ProductPlan {
     if (prefers_transpose()) {
       out_ = swap_axes(out_, 2, 3);
       a_ = swap_axes(std::exchange(b_, swap_axes(a_, 2, 3)), 2, 3);
-      transposed_ = true;
     }
   }
 
-  /// A hook's rows are not told apart by batch.
-  void run(const Threading& threading, const TileHook<Real>& hook = {}) const {
+  void run(const Threading& threading) const {
     if (out_.empty()) return;
     const FloatModeScope mode(Subnormals::kept);
     ProductBlocking blocking = largest_block();
@@ -42,7 +40,7 @@ class ProductPlan {
       const Index i = task / across / down / out_.shape[1], j = task / across / down % out_.shape[1];
       kernel({Plane::of(out_, i, j).block(top, left, blocking.rows, blocking.columns),
               Plane::of(a_, i, j).block(top, 0, blocking.rows, depth()),
-              Plane::of(b_, i, j).block(0, left, depth(), blocking.columns), blocking, hook, top, left, transposed_},
+              Plane::of(b_, i, j).block(0, left, depth(), blocking.columns), blocking},
              scratch);
     });
   }
@@ -108,7 +106,6 @@ class ProductPlan {
   static constexpr Index tallest = 512, widest = 768 / sizeof(Real);
 
   AnyView out_, a_, b_;
-  bool transposed_ = false;
   Isa isa_ = active_isa();
 };
 

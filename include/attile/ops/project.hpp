@@ -10,7 +10,7 @@ template <class Real>
 void project_plane(const LinearLoops<Real>& loops, const LinearJob& job, const Plane& out, const Plane& x,
                    const Plane& residual, const Threading& threading) {
   const Index tokens = x.rows, depth = x.columns, outputs = out.columns, lanes = loops.rows.lanes;
-  bool by_dots = tokens <= LinearBlock<Real>::few_tokens(lanes);
+  bool by_dots = tokens <= lanes * 5 / 4;  // up to here, they beat vectors with empty lanes
   double weight_bytes = 0, work = 0;
   for (const Projection& projection : job.projections) {
     const Plane& weights = projection.weights;
@@ -21,8 +21,7 @@ void project_plane(const LinearLoops<Real>& loops, const LinearJob& job, const P
   work += 4 * weight_bytes;
 
   // A block's tokens fill about half of L2, but are enough that streaming the weights past them costs little.
-  const Index most =
-      std::clamp<Index>(tune(3, 512 << 10) / (depth * Index{sizeof(Real)}) / 48 * 48, tune(4, 144), tune(5, 288));
+  const Index most = std::clamp<Index>((512 << 10) / (depth * Index{sizeof(Real)}) / 48 * 48, 144, 288);
   Arena sizing;
   const LinearBlock<Real> unused(loops, job, std::min(most, tokens), depth, by_dots, sizing);
   Team team(threading, sizing.used());
@@ -30,7 +29,7 @@ void project_plane(const LinearLoops<Real>& loops, const LinearJob& job, const P
   // Threads share the tokens where each gets many, and else the outputs. Neither changes the order of any sum.
   const Index threads = team.threads_for(work), vectors = ceil_div(tokens, lanes), strips = ceil_div(outputs, 16);
   Index down = ceil_div(tokens, most), across = std::min(threads, strips);
-  if (tokens >= threads * tune(6, 128)) {
+  if (tokens >= threads * 128) {
     down = round_up(down, threads);
     across = 1;
   }
