@@ -57,35 +57,29 @@ class Prefetcher {
   }
   Index steps_for_each_tick() const { return steps_; }
 
-  /// Ticks take turns among the first few runs: memory serves several streams faster than one.
   ATTILE_INLINE void tick() {
-    turn_ = next_ + turn_ + 1 < end_ ? (turn_ + 1) % streams : 0;
-    for (Index credit = credit_ + pace_; next_ != end_;) {
-      Run& run = next_[turn_];
-      std::uintptr_t at = run.begin;
-      const std::uintptr_t end = run.end;
-      // NOLINTNEXTLINE(performance-no-int-to-ptr): a line's start may lie before its object
-      for (; credit > 0 && at < end; at += line, credit -= Index{line})
-        detail::prefetch(reinterpret_cast<const void*>(at));
+    for (Index credit = credit_ + pace_; next_ != end_; ++next_) {
+      std::uintptr_t at = next_->begin;
+      const std::uintptr_t end = next_->end;
+      for (; credit > 0 && at < end; at += line, credit -= Index{line}) {
+        detail::prefetch(reinterpret_cast<const void*>(at));  // NOLINT(performance-no-int-to-ptr): may precede the row
+      }
       if (at < end) {
-        run.begin = at;
+        next_->begin = at;
         credit_ = credit;
         return;
       }
-      if (turn_ != 0) run = *next_;
-      ++next_;
-      turn_ = 0;
     }
   }
 
  private:
   static constexpr Index page = 4096;
-  static constexpr std::size_t streams = 2;
+
   static constexpr std::uintptr_t line = detail::cache_line;
   Run *first_, *limit_, *next_, *end_;
   Index pace_ = 0, credit_ = 0;
   Index bytes_ = 0;  // queued since clear()
-  std::size_t turn_ = 0;
+
   Index steps_ = 1;
 };
 

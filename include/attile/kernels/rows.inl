@@ -54,7 +54,9 @@ ATTILE_INLINE void read_dense_rows(const RowList& from, Real* to, Index to_step)
   const auto [starts, count, columns, step, type] = from;
   for (Index row = 0; row < count; ++row, to += to_step) {
     const T* source = reinterpret_cast<const T*>(starts[row]);
-    for (Index i = 0; i < columns; i += lanes<Real>) store(to + i, load(source + i, columns - i));
+    Index i = 0;
+    for (; i + lanes<Real> <= columns; i += lanes<Real>) store(to + i, load(source + i));
+    if (i < columns) store(to + i, load(source + i, columns - i));
   }
 }
 

@@ -97,7 +97,7 @@ class BlockMask {
     std::vector<Index> cells;          // where each cell's sets start; the wholly hidden and visible ones share theirs
     std::vector<detail::KeySet> sets;  // one for each query of a cell
 
-    Index add_cell(const std::array<detail::KeySet, band_queries>& cell) {
+    Index add_cell(const auto& cell) {
       for (const Index start : {hidden_cell, visible_cell, Index(sets.size()) - band_queries}) {
         if (std::equal(cell.begin(), cell.end(), sets.begin() + start)) return start;
       }

@@ -24,25 +24,28 @@ class MessagePart {
   MessagePart(const std::array<Index, Rank>& shape) : MessagePart(shape.data(), Rank) {}
   MessagePart(const Index* shape, std::size_t rank) : kind_(Kind::shape), data_(shape), count_(Index(rank)) {}
 
-  void append_to(std::string& message) const {
+  /// Every program compiles this, so it keeps to one out-of-line operation on a string.
+  [[gnu::cold, gnu::noinline]] void append_to(std::string& message) const {
+    if (kind_ == Kind::text) return append(message, static_cast<const char*>(data_), count_);
     std::array<char, 32> digits{};
-    if (kind_ == Kind::text) {
-      message.append(static_cast<const char*>(data_), static_cast<std::size_t>(count_));
-    } else if (kind_ == Kind::shape) {
-      message += '[';
-      for (Index axis = 0; axis < count_; ++axis) {
-        std::snprintf(digits.data(), digits.size(), axis ? ", %td" : "%td", static_cast<const Index*>(data_)[axis]);
-        message += digits.data();
-      }
-      message += ']';
-    } else {
-      if (kind_ == Kind::integer) std::snprintf(digits.data(), digits.size(), "%td", count_);
-      if (kind_ == Kind::real) std::snprintf(digits.data(), digits.size(), "%g", real_);
-      message += digits.data();
+    if (kind_ == Kind::integer)
+      return append(message, digits.data(), std::snprintf(digits.data(), digits.size(), "%td", count_));
+    if (kind_ == Kind::real)
+      return append(message, digits.data(), std::snprintf(digits.data(), digits.size(), "%g", real_));
+    append(message, "[", 1);
+    for (Index axis = 0; axis < count_; ++axis) {
+      append(
+          message, digits.data(),
+          std::snprintf(digits.data(), digits.size(), axis ? ", %td" : "%td", static_cast<const Index*>(data_)[axis]));
     }
+    append(message, "]", 1);
   }
 
  private:
+  [[gnu::cold, gnu::noinline]] static void append(std::string& message, const char* text, Index size) {
+    message.append(text, static_cast<std::size_t>(size));
+  }
+
   enum class Kind : std::uint8_t { text, integer, real, shape };
   Kind kind_;
   const void* data_ = nullptr;
@@ -52,9 +55,10 @@ class MessagePart {
 
 /// Throws Error("attile::<function>: <parts>").
 template <class Error = std::invalid_argument>
-[[noreturn]] void fail(std::string_view function, std::initializer_list<MessagePart> parts) {
-  std::string message = "attile::";
-  message.append(function).append(": ");
+[[noreturn, gnu::cold, gnu::noinline]] void fail(std::string_view function, std::initializer_list<MessagePart> parts) {
+  std::string message;
+  for (const MessagePart& part : {MessagePart("attile::"), MessagePart(function), MessagePart(": ")})
+    part.append_to(message);
   for (const MessagePart& part : parts) part.append_to(message);
   throw Error(message);
 }

@@ -20,7 +20,7 @@ class FewQueries {
         stored_bytes_(loops_.lanes() * size_in_bytes(loops_.stored)),
         key_vectors_(vectors_of(loops_.paired ? dim_ / 2 : dim_)),
         value_vectors_(vectors_of(context.job.v.dim())) {
-    if (!rows_.empty()) set_paces();
+    if (!rows_.empty() && context.lane_rows == 0) set_paces();  // otherwise the panels have done the prefetching
   }
 
   Range rows() const { return rows_; }
@@ -47,7 +47,7 @@ class FewQueries {
     Prefetcher& prefetcher = context_.prefetcher();
     const Tile<Real> tile = multiply_keys(keys, prefetcher);
     context_.values.clean(context_.apply_steps(tile));
-    prefetcher.set_pace(paces_.softmax);
+    prefetcher.set_pace(paces_.softmax.bytes, paces_.softmax.steps);
     loops_.softmax_rows(tile, context_.steps.unit(), states_, prefetcher);
     if (context_.steps.has_dropout()) context_.steps.drop(tile);
     rows_.size() <= max_single_rows ? weigh_each_row(tile, prefetcher) : weigh_together(tile, prefetcher);
@@ -60,9 +60,11 @@ class FewQueries {
     const bool encoded = reads_int8(context_.keys);
     std::byte* const* k = encoded ? context_.keys.rows_as_they_are()
                                   : context_.keys.rows(loops_.paired ? 2 * stored_bytes_ : stored_bytes_);
-    prefetcher.set_pace(paces_.dots);
+    prefetcher.set_pace(paces_.dots.bytes, paces_.dots.steps);
     const Dots<Real> dots{rows_.size(), memory_.row_queries, padded_dim(dim_), k, span, key_vectors_, memory_.scores};
-    if (!encoded) {
+    if (transposes_keys()) {
+      multiply_transposed(dots, prefetcher);
+    } else if (!encoded) {
       loops_.dot_products(dots, prefetcher);
     } else if constexpr (std::is_same_v<Real, float>) {
       context_.job.k.int8_loops->dot_products(dots, context_.job.k.int8, prefetcher);
@@ -73,27 +75,40 @@ class FewQueries {
  private:
   /// Past this many rows the micro-kernel wins, although half types must first be staged for it.
   static constexpr Index max_single_rows = 2;
-  static constexpr Index steps_for_each_tick = 8;
 
-  /// Shares out the bytes of a block over the ticks of each step, about as the steps share the time.
+  struct Pace {
+    Index bytes = 0, steps = 1;
+  };
+
+  /// The pace that requests so many sixteenths of a block in `loops` loops of `length` steps. Ticks cost time, and so
+  /// do bursts: a tick comes as seldom as keeps it to a few lines, up to `max_steps`.
+  ATTILE_NOINLINE Pace pace(Index sixteenths, Index loops, Index length, Index max_steps = 1) const {
+    constexpr Index burst = 6 * detail::cache_line;
+    const Index bytes = block_keys / 16 * sixteenths * (context_.job.k.dense_bytes() + context_.job.v.dense_bytes());
+    Index steps = 1;
+    while (steps < max_steps && 2 * steps * bytes <= burst * loops * length) steps *= 2;
+    return {bytes / std::max<Index>(loops * detail::ceil_div(length, steps), 1) + 1, steps};
+  }
+
+  /// Shares out the next block among the steps of this one, about as they share the time.
   ATTILE_NOINLINE void set_paces() {
     const TileShape shape = tile_shape(loops_.isa);
     const Index rows = rows_.size();
-    const auto pace = [&](Index sixteenths, Index ticks) {  // in floats, whose division is the quicker
-      const Index bytes = block_keys * (context_.job.k.dense_bytes() + context_.job.v.dense_bytes());
-      return static_cast<Index>(float(bytes * sixteenths) / float(16 * std::max<Index>(ticks, 1))) + 1;
-    };
-    const bool singly = rows <= max_single_rows;
     const auto [groups, singles] = dot_passes(loops_.isa, rows);
-    const Index dot_ticks =
-        (groups * shape.dot_rows * ((key_vectors_ + 1) / 2) + singles * key_vectors_) * vectors_of(block_keys);
-    const Index int8_ticks = singly && context_.job.k.int8_loops ? rows * block_keys / 4 : 0;
-    const Index product_ticks =
-        (value_vectors_ + 2) / 3 * (rows > shape.rows ? 2 : 1) * block_keys / steps_for_each_tick;
-    paces_ = {pace(singly ? 8 : 7, dot_ticks + int8_ticks), pace(singly ? 1 : 2, rows), pace(2, block_keys / 8),
-              singly          ? pace(7, rows * ((value_vectors_ + 3) / 4) * block_keys / 4)
-              : loops_.paired ? pace(5, product_ticks / 2)
-                              : pace(7, product_ticks)};
+    const Index squares = (groups * shape.dot_rows + singles) * vectors_of(block_keys);
+    if (rows <= max_single_rows) {
+      const Index outlier_ticks = context_.job.k.int8_loops ? loops_.lanes() / 4 : 0;
+      paces_ = {pace(8, squares, key_vectors_ + outlier_ticks),
+                pace(1, rows, 1),
+                {},
+                pace(7, rows * ((value_vectors_ + 3) / 4), block_keys / 4)};
+    } else {
+      const Index tiles = detail::ceil_div(value_vectors_, shape.vectors) * detail::ceil_div(rows, shape.rows);
+      paces_ = {pace(7, squares, key_vectors_, 16), pace(2, rows, 1), pace(2, 1, block_keys / 8),
+                pace(loops_.paired ? 5 : 7, tiles, loops_.paired ? block_keys / 2 : block_keys, 16)};
+      if (transposes_keys())
+        paces_.dots = {pace(7, vectors_of(block_keys), 2 + 2 * key_vectors_).bytes, loops_.lanes() / 4};
+    }
   }
 
   Index vectors_of(Index count) const {
@@ -104,11 +119,35 @@ class FewQueries {
     return source.is_encoded() && rows_.size() <= max_single_rows;
   }
 
+  /// Over a short dim, summing across the lanes for every row costs more than transposing the keys once.
+  bool transposes_keys() const {
+    return rows_.size() > tile_shape(loops_.isa).short_rows && key_vectors_ > 0 && key_vectors_ <= 2 &&
+           (loops_.paired || loops_.stored == element_type_of<Real>);
+  }
+
+  ATTILE_NOINLINE void multiply_transposed(const Dots<Real>& dots, Prefetcher& prefetcher) const {
+    const Index lanes = loops_.lanes();
+    const Index depth = dots.vectors * lanes;
+    Real* const lines = memory_.keys.staged;  // [dim][key]
+    const Index first = dots.keys.begin & -lanes;
+    for (Index key = first; key < dots.keys.end; key += lanes) {
+      loops_.rows.rows_to_lanes(dots.k + key, depth, lines + key, block_keys, nullptr, nullptr);
+      prefetcher.tick();
+      prefetcher.tick();
+    }
+    for (Index key = first, vectors = 0; key < dots.keys.end; key += vectors * lanes) {
+      vectors = next_panel_vectors(loops_.isa, vectors_of(dots.keys.end - key), dots.rows);
+      loops_.multiply(
+          {dots.rows, depth, dots.q, dots.q_step, 1, dots.scores + key, tile_keys, nullptr, nullptr, &prefetcher},
+          {lines + key, block_keys}, vectors);
+    }
+  }
+
   void weigh_each_row(const Tile<Real>& tile, Prefetcher& prefetcher) const {
     const bool encoded = reads_int8(context_.values);
     std::byte* const* v =
         (encoded ? context_.values.rows_as_they_are() : context_.values.rows(stored_bytes_)) + tile.keys.begin;
-    prefetcher.set_pace(paces_.values);
+    prefetcher.set_pace(paces_.values.bytes, paces_.values.steps);
     for (Index row = 0; row < rows_.size(); ++row) {
       const Real* weights = tile.scores + row * tile_keys + tile.keys.begin;
       Real* const sums = states_.from_row(row).weighted;
@@ -124,10 +163,10 @@ class FewQueries {
     const int halve = loops_.paired ? 1 : 0;
     const Index first = tile.keys.begin >> halve;
     const Index depth = (tile.keys.size() + halve) >> halve;
-    prefetcher.set_pace(paces_.pairing);
+    prefetcher.set_pace(paces_.pairing.bytes, paces_.pairing.steps);
     if (loops_.paired) loops_.pair_up(tile);
     const auto v = loops_.paired ? context_.values.key_pairs(&prefetcher) : context_.values.reals(true);
-    prefetcher.set_pace(paces_.values, steps_for_each_tick);
+    prefetcher.set_pace(paces_.values.bytes, paces_.values.steps);
     for (Index i = 0, vectors = 0; i < value_vectors_; i += vectors) {
       vectors = next_panel_vectors(loops_.isa, value_vectors_ - i, rows_.size());
       const Index column = i * loops_.lanes();
@@ -144,7 +183,7 @@ class FewQueries {
   Index dim_, stored_bytes_, key_vectors_, value_vectors_;
   States<Real> states_{};
   struct {
-    Index dots, softmax, pairing, values;
+    Pace dots, softmax, pairing, values;
   } paces_{};
 };
 

@@ -105,7 +105,7 @@ struct Loops {
   /// The same for keys in the lanes, which rescales the weighted values itself. It ticks once for each row.
   void (*softmax_rows)(const Tile<Real>&, Real unit, const States<Real>&, Prefetcher&);
 
-  /// For each `lanes` results, it ticks once for each vector along the dim, or for each two if rows are grouped.
+  /// For each `lanes` results it walks the dim's vectors, and ticks once in the prefetcher's steps, a power of two.
   void (*dot_products)(const Dots<Real>&, Prefetcher&);
   /// sums += weights . v, for one row. It ticks once for each 4 keys, of each 4 vectors.
   void (*weigh_values)(const Real* weights, std::byte* const* v, Index keys, Index vectors, Real* sums, Prefetcher&);

@@ -14,7 +14,7 @@ ATTILE_INLINE void dot_square(const Dots<Real>& dots, Index first_row, Prefetche
     for (Index i = 0; i < lanes<Real>; ++i) sums[i] = Vec<Real>{};
 
     for (Index step = 0; step < vectors; ++step) {
-      if (Rows == 1 || step % 2 == 0) prefetcher.tick();
+      if ((step & (prefetcher.steps_for_each_tick() - 1)) == 0) prefetcher.tick();
       ATTILE_UNROLL
       for (Index key = 0; key < together; ++key) {
         const std::byte* at = k[first + key] + step * load_size;
