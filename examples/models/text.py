@@ -16,6 +16,10 @@ from model_runner import Runner, fetch
 TYPES = ["float32", "bfloat16", "float16", "int8"]
 
 
+def utf8(text: str) -> str:
+    return text.encode().decode()  # a stray byte raises a ValueError, which argparse reports
+
+
 def load_tokenizer(folder: Path) -> Tokenizer:
     if not (folder / "tokenizer.json").exists():
         sys.exit(f"{folder} has no tokenizer.json")
@@ -102,7 +106,7 @@ def main() -> None:
 
     command = commands.add_parser("generate", parents=[shared])
     command.set_defaults(run=generate)
-    command.add_argument("text")
+    command.add_argument("text", type=utf8)
     command.add_argument("--raw", action="store_true", help="continue the text, even with a chat model")
     command.add_argument("--max-tokens", type=int, default=128)
     command.add_argument("--temperature", type=float, default=0, help="0 takes the likeliest token")
@@ -113,7 +117,7 @@ def main() -> None:
 
     command = commands.add_parser("embed", parents=[shared])
     command.set_defaults(run=embed)
-    command.add_argument("texts", nargs="+")
+    command.add_argument("texts", nargs="+", type=utf8)
     command.add_argument("--save", type=Path, metavar="FILE.npy", help="write the embeddings here")
 
     args = parser.parse_args()
@@ -127,3 +131,5 @@ if __name__ == "__main__":
         main()
     except KeyboardInterrupt:
         sys.exit(130)
+    except OSError as error:
+        sys.exit(str(error))
