@@ -11,3 +11,8 @@ foreach(header IN LISTS headers)
 endforeach()
 add_library(headers_alone OBJECT EXCLUDE_FROM_ALL ${includers})
 target_link_libraries(headers_alone PRIVATE attile::attile nlohmann_json::nlohmann_json)
+
+# Nearly every header includes Eigen/Core, so precompiling it hides little. Some in runtime/ do not.
+target_precompile_headers(headers_alone PRIVATE <Eigen/Core>)
+list(FILTER includers INCLUDE REGEX /attile/runtime/)
+set_source_files_properties(${includers} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
