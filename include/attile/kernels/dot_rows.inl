@@ -38,7 +38,7 @@ ATTILE_NOINLINE void dot_streams_with(detail::DenseRows<Real> x, const Plane& we
   Index k = 0;
   for (; k + line <= depth; k += line) {
     ATTILE_UNROLL
-    for (Index i = 0; i < dot_streams; ++i) prefetch_ahead_of(rows[i] + k);
+    for (const T* row : rows) prefetch_ahead_of(row + k);
     ATTILE_UNROLL
     for (Index i = 0; i < line; i += lanes<Real>) add_to_dots<Tokens>(dots, x, rows, k + i, lanes<Real>);
   }

@@ -38,10 +38,9 @@ namespace attile::kernels::inline ATTILE_BUILD {
 
 template <class Real>
 detail::LinearLoops<Real> linear_loops(Isa isa) {
-  detail::LinearLoops<Real> loops = *ATTILE_FOR_ISA(isa, linear_table<Real>);
+  detail::LinearLoops<Real> loops = ATTILE_FOR_ISA(isa, linear_table<Real>)();
   loops.copies = plane_copies<Real>(isa);
   loops.finish = finish_kernel<Real>(isa);
-  if (!has_bf16_dot(isa)) loops.multiply_pairs = nullptr;
   return loops;
 }
 

@@ -71,7 +71,7 @@ class LinearBlock {
   }
 
  private:
-  static constexpr Index strip = 16, longest_slice = 1024, most_runs = 128, tick_steps = 32;
+  static constexpr Index strip = 16, longest_slice = 1024, longest_run = 256, most_runs = 128, tick_steps = 32;
 
   /// Some columns of out, which all come from one projection.
   struct Chunk {
@@ -141,12 +141,23 @@ class LinearBlock {
         prefetcher_.spread(8, ceil_div(part.rows, 8) * ceil_div(part.columns / pairing, tick_steps), tick_steps);
 
         const Index place = slices == 1 && !job_.gated ? 0 : first * chunk_;  // sums that need not wait stay in L1
-        (paired_ ? loops_.multiply_pairs : loops_.multiply)(
-            {part.rows, part.columns / pairing, a.data, a.step, 1, sums_[operand] + place, width,
-             k > 0 ? kernels::ones<Real>.data() : nullptr, nullptr, &prefetcher_},
-            {x_ + first * x_step_ + k / pairing * width, width}, width / lanes);
+        multiply_in_runs({part.rows, part.columns / pairing, a.data, a.step, 1, sums_[operand] + place, width,
+                          k > 0 ? kernels::ones<Real>.data() : nullptr, nullptr, &prefetcher_},
+                         {x_ + first * x_step_ + k / pairing * width, width});
         if (finishes) finish(first, width, place);
       }
+    }
+  }
+
+  /// Each run of the depth is summed from zero and then added: one chain of 768 has over twice PyTorch's error.
+  void multiply_in_runs(kernels::Product<Real> product, kernels::Lines<Real> panel) const {
+    const Index run = round_up(ceil_div(product.depth, ceil_div(product.depth, longest_run)), tick_steps);
+    for (Index left = product.depth; left > 0; left -= product.depth) {
+      product.depth = std::min(run, left);
+      (paired_ ? loops_.multiply_pairs : loops_.multiply)(product, panel, panel.step / loops_.rows.lanes);
+      product.a += product.depth;
+      panel.line += product.depth * panel.step;
+      product.keep = kernels::ones<Real>.data();
     }
   }
 

@@ -32,7 +32,7 @@ class Embedding {
 
   /// [(batch,) tokens, width]
   template <Element T = float, TokenIds Ids>
-  ATTILE_FOR_THIS_BUILD Tensor<T, rank_of<Ids> + 1> operator()(const Ids& ids, const Threading& threading = {}) const {
+  ATTILE_FOR_THIS_BUILD auto operator()(const Ids& ids, const Threading& threading = {}) const {
     const detail::Input<Ids> input(ids);
     Tensor<T, rank_of<Ids> + 1> out(shape_for(input.view().shape()), uninitialized);
     look_up(out.view(), input.view(), false, "id", threading);
@@ -87,6 +87,14 @@ class Embedding {
     detail::project<Accumulator<ScalarOf<X>>>({{&only, 1}}, to, input.view(), {}, threading);
   }
 
+  template <std::size_t Rank>
+  void check_ids(const View<const Index, Rank>& ids, const char* what) const {
+    detail::for_each_index(ids.shape(), [&](const Shape<Rank>& at) {
+      if (ids(at) < 0 || ids(at) >= rows())
+        detail::fail(name, {what, " ", ids(at), " is outside the table, which has ", rows(), " rows"});
+    });
+  }
+
  private:
   template <std::size_t Rank>
   Shape<Rank + 1> shape_for(const Shape<Rank>& ids) const {
@@ -106,10 +114,7 @@ class Embedding {
       detail::fail(name, {"out is ", out.shape(), ", but ids ", ids.shape(), " give ", expected});
     detail::check_distinct(name, out);
     detail::check_apart(name, out, "ids", ids);
-    detail::for_each_index(ids.shape(), [&](const Shape<Rank>& at) {
-      if (ids(at) < 0 || ids(at) >= rows())
-        detail::fail(name, {what, " ", ids(at), " is outside the table, which has ", rows(), " rows"});
-    });
+    check_ids(ids, what);
     copy_rows<Accumulator<T>>(out, ids.template with_rank<2>(), adds, threading);
   }
 
