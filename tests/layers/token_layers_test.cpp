@@ -146,15 +146,15 @@ TEST(FeedForward, MatchesPlainAndGated) {
 
 TEST(Embedding, LooksUpAddsAndProjects) {
   Embedding table(9, 21);
-  table.scale = 2;
   for (const Precision precision : precisions) {
     table.weight.convert(precision);
+    table.scale = 3 - table.scale;  // 2 and 1 in turn
     const Doubles rows = table.weight.values<double>();
     const auto sum_of = [&](const std::vector<Index>& first, const std::vector<Index>& second) {
       Doubles sum({std::ssize(first), 21});
       detail::for_each_index(sum.shape(), [&](const Shape<2>& at) {
         const auto token = std::size_t(at[0]);
-        sum(at) = 2 * rows(first[token], at[1]) + (second.empty() ? 0 : 2 * rows(second[token], at[1]));
+        sum(at) = table.scale * (rows(first[token], at[1]) + (second.empty() ? 0 : rows(second[token], at[1])));
       });
       return sum;
     };
@@ -164,6 +164,7 @@ TEST(Embedding, LooksUpAddsAndProjects) {
     for_each_backend([&] {
       auto x = table(ids), y = x, z = x;
       EXPECT_TRUE(is_close(x, sum_of(ids, {})));
+      EXPECT_TRUE(is_close(table.operator()<bf16>(ids), sum_of(ids, {})));
       EXPECT_TRUE(same_bits(table.logits(x), head(x)));
       table.add_into(x, Tensor<Index, 1>({5}, {1, 1, 2, 2, 0}));
       EXPECT_TRUE(is_close(x, sum_of(ids, {1, 1, 2, 2, 0})));

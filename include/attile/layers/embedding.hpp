@@ -122,20 +122,23 @@ class Embedding {
   ATTILE_FOR_THIS_BUILD void copy_rows(const detail::AnyView& out, const View<const Index, 2>& ids, bool adds,
                                        const Threading& threading) const {
     const detail::PlaneCopies<Real> copies = kernels::plane_copies<Real>(active_isa());
+    const auto finish = kernels::finish_kernel<Real>(active_isa());
     const detail::Plane table = weight.plane(name);
     const Index step = detail::round_up(width(), 16), tokens = ids.shape(1), run = 32;
-    detail::Team team(threading, 2 * step * Index{sizeof(Real)});
+    detail::Team team(threading, 3 * step * Index{sizeof(Real)});
     team.run(detail::ceil_div(ids.size(), run), 32 * double(ids.size() * step), [&](Index task, std::byte* scratch) {
-      Real *const row = reinterpret_cast<Real*>(scratch), *const before = row + step;
-      if (!adds) std::fill_n(before, step, Real(0));
+      Real *const row = reinterpret_cast<Real*>(scratch), *const spare = row + step, *const scales = spare + step;
       for (Index i = task * run; i < std::min(ids.size(), (task + 1) * run); ++i) {
         const Index id = ids(i / tokens, i % tokens);
         const detail::Plane to = detail::Plane::of(out, 0, i / tokens).block(i % tokens, 0, 1, width());
         const double factor = weight.scales().empty() ? scale : scale * double{weight.scales()(id)};
-        copies.read(table.block(id, 0, 1, width()), row, step);
-        if (adds) copies.read(to, before, step);
-        detail::scale_and_add(row, Real(factor), before, Real(1), width());
-        copies.write(row, step, to);
+        if (factor != 1) std::fill_n(scales, step, Real(factor));
+        const detail::Affine<Real> looked_up{copies.readable(table.block(id, 0, 1, width()), {row, step}),
+                                             factor != 1 ? scales : nullptr};
+        const detail::DenseRows<Real> sum =
+            adds ? copies.readable(to, {spare, step}) : copies.writable(to, {spare, step});
+        finish({1, width(), sum, Activation::none, looked_up, {}, adds ? sum : detail::DenseRows<Real>{}});
+        copies.commit(sum, to);
       }
     });
   }
