@@ -23,6 +23,7 @@ struct ProductBlocking {
 struct ProductBlock {
   Plane out, a, b;
   ProductBlocking blocking;
+  bool adds = false;  // to what out holds
 };
 
 template <class Real>

@@ -9,6 +9,19 @@ constexpr Index panel_vectors(Index left) {
   return left == tile.vectors + 1 ? (left + 1) / 2 : std::min(left, tile.vectors);
 }
 
+/// Turns lines of floats into half as many, each of whose floats holds two lines' bf16.
+template <class Real>
+ATTILE_INLINE void pair_lines([[maybe_unused]] Real* lines, [[maybe_unused]] Index count,
+                              [[maybe_unused]] Index width) {
+  if constexpr (can_pair<Real>) {
+    for (Index pair = 0; pair < count / 2; ++pair) {
+      for (Real *line = lines + 2 * pair * width, *end = line + width; line < end; line += lanes<Real>) {
+        store(line - pair * width, round_pairs(load(line), load(line + width)));
+      }
+    }
+  }
+}
+
 /// The panel at column c starts at to + c * b.rows. With `paired`, each float holds two rows' bf16.
 template <class Real>
 void pack_panels(const Plane& b, Real* to, bool paired) {
@@ -20,13 +33,7 @@ void pack_panels(const Plane& b, Real* to, bool paired) {
       Real* const panel = to + left * b.rows;
       Real* const lines = panel + (paired ? top / 2 : top) * width;
       read_plane(part, lines, width);
-      if constexpr (can_pair<Real>) {
-        for (Index pair = 0; paired && pair < part.rows / 2; ++pair) {
-          for (Real *line = lines + 2 * pair * width, *end = line + width; line < end; line += lanes<Real>) {
-            store(line - pair * width, round_pairs(load(line), load(line + width)));
-          }
-        }
-      }
+      if (paired) pair_lines(lines, part.rows, width);
     }
   }
 }
@@ -38,7 +45,7 @@ ATTILE_INLINE void source_strip(const Plane& a, bool paired, const detail::Produ
   product.rows = a.rows;
   product.depth = paired ? a.columns / 2 : a.columns;
   product.a = scratch.a;
-  if (paired || (a.holds<Real>() && a.has_dense_rows())) {
+  if ((paired || a.holds<Real>()) && a.has_dense_rows()) {
     product.a = reinterpret_cast<const Real*>(a.data);
     product.a_row = a.row_step / Index{sizeof(Real)};
     product.a_step = 1;
@@ -46,6 +53,7 @@ ATTILE_INLINE void source_strip(const Plane& a, bool paired, const detail::Produ
     product.a_row = 1;
     product.a_step = scratch.strip;
     read_plane(a.transposed(), scratch.a, product.a_step);
+    if (paired) pair_lines(scratch.a, a.columns, product.a_step);
   } else {
     product.a_row = scratch.a_step;
     product.a_step = 1;
@@ -73,13 +81,25 @@ class PlanePrefetcher {
   Index share_, row_ = 0;
 };
 
+/// Writes a strip of finished sums. The copy of a, which is wider and no longer needed, holds what they are added to.
+template <class Real>
+void write_sums(Real* sums, const Plane& out, bool adds, const detail::ProductScratch<Real> scratch) {
+  if (adds) read_plane(out, scratch.a, scratch.a_step);
+  for (Index row = 0; adds && row < out.rows; ++row) {
+    Real* const line = sums + row * scratch.sum_step;
+    for (Index i = 0; i < out.columns; i += lanes<Real>)
+      store(line + i, load(line + i) + load(scratch.a + row * scratch.a_step + i));
+  }
+  write_plane(sums, scratch.sum_step, out);
+}
+
 template <class Real>
 void multiply_panels(const detail::ProductBlock& block, const detail::ProductScratch<Real>& scratch) {
   const Index rows = block.a.rows, depth = block.a.columns, columns = block.b.columns;
   const Index slice = block.blocking.depth, strip = scratch.strip;
   const Index panels = detail::ceil_div(columns, tile.vectors * lanes<Real>);
   const bool paired = has_bf16_dot(isa) && block.a.template holds<bf16>() && block.b.template holds<bf16>() &&
-                      block.a.has_dense_rows() && block.a.row_step % 4 == 0 && depth % 2 == 0;
+                      (block.a.has_dense_rows() ? block.a.row_step % 4 == 0 : block.a.row_step == 2) && depth % 2 == 0;
   for (Index k = 0; k < depth; k += slice) {
     const Plane b = block.b.block(k, 0, slice, columns);
     const bool is_last = k + slice >= depth;
@@ -99,7 +119,7 @@ void multiply_panels(const detail::ProductBlock& block, const detail::ProductScr
         product.c = sums + left;
         paired ? multiply<can_pair<Real>>(product, panel, vectors) : multiply(product, panel, vectors);
       }
-      if (is_last) write_plane(sums, scratch.sum_step, block.out.block(top, 0, strip, columns));
+      if (is_last) write_sums(sums, block.out.block(top, 0, strip, columns), block.adds, scratch);
     }
   }
 }
@@ -155,5 +175,8 @@ void multiply_block(const detail::ProductBlock& block, std::byte* memory) {
     if (block.b.template holds<bf16>()) multiply_few_rows<bf16>(block, scratch);
     if (block.b.template holds<f16>()) multiply_few_rows<f16>(block, scratch);
   }
-  write_plane(scratch.sums, scratch.sum_step, block.out);
+  for (Index top = 0; top < block.out.rows; top += scratch.strip) {
+    write_sums(scratch.sums + top * scratch.sum_step, block.out.block(top, 0, scratch.strip, block.out.columns),
+               block.adds, scratch);
+  }
 }

@@ -63,9 +63,7 @@ class Block : public detail::SequenceLayer<Block> {
   template <class T>
   ATTILE_FOR_THIS_BUILD void run(const View<T, 3>& out, detail::Tokens<T> x, const Options& options,
                                  const Context& context, std::size_t layer = 0) const {
-    if (cross_attention.has_value() != static_cast<bool>(context.source)) {
-      detail::fail(name, {cross_attention ? "a decoder needs Context::source" : "an encoder takes no Context::source"});
-    }
+    check_source(context);
     const Threading threading = detail::threading_of(options);
     const detail::Activations<T> hidden(x.shape(), width()), spare(x.shape(), width());
     // add(to, input) writes x + f(input).
@@ -102,7 +100,13 @@ class Block : public detail::SequenceLayer<Block> {
     attention.run_self(View<T, 3>(), norm_first ? detail::Tokens<T>(*normed) : x, {}, options, context, layer);
   }
 
- private:
+  void check_source(const Context& context) const {
+    if (cross_attention.has_value() != static_cast<bool>(context.source)) {
+      detail::fail(name, {cross_attention ? "a decoder needs Context::source" : "an encoder takes no Context::source"});
+    }
+  }
+
+  /// The options of cross-attention, given those of self-attention.
   static void complete_cross(Options& cross, const Options& own, const Context& context) {
     cross = context.cross;
     cross.packed = cross.packed || own.packed;

@@ -179,6 +179,34 @@ class MultiHeadAttention : public detail::SequenceLayer<MultiHeadAttention> {
     output.run(out, *attended, threading, residual);
   }
 
+  Index query_width() const { return config_.heads * config_.head_dim; }
+  Index key_width() const { return config_.kv_heads * config_.head_dim; }
+
+  /// A call's options with the config's added.
+  void combine(Options& options, const Options& given, bool is_self) const {
+    options = given;
+    if (!options.scale) options.scale = config_.scale;
+    if (!is_self) return;
+    options.causal = options.causal || config_.causal;
+    if (options.window == Window{}) options.window = config_.window;
+    if (options.alibi_slopes.empty()) options.alibi_slopes = slopes_;
+  }
+
+  /// RoPE, in place; or `back`, its transpose.
+  template <class T>
+  ATTILE_FOR_THIS_BUILD void turn(const View<T, 4>& heads, const detail::Sequences& sequences,
+                                  const Threading& threading, bool back = false) const {
+    const detail::Activations<Index> positions({1, heads.shape(0), 0}, heads.shape(2));
+    sequences.write_positions((*positions).data());
+    const detail::Spare<RopeOptions> options;
+    *options = *config_.rope;
+    options->positions = (*positions)[0];
+    options->inverse = options->inverse != back;
+    options->threads = threading.threads;
+    options->executor = threading.executor;
+    rope_in_place(heads, *options);
+  }
+
  private:
   static AttentionConfig completed(Index width, AttentionConfig config) {
     detail::check_positive(name, "width", width);
@@ -203,37 +231,12 @@ class MultiHeadAttention : public detail::SequenceLayer<MultiHeadAttention> {
     return config;
   }
 
-  Index query_width() const { return config_.heads * config_.head_dim; }
-  Index key_width() const { return config_.kv_heads * config_.head_dim; }
-
-  void combine(Options& options, const Options& given, bool is_self) const {
-    options = given;
-    if (!options.scale) options.scale = config_.scale;
-    if (!is_self) return;
-    options.causal = options.causal || config_.causal;
-    if (options.window == Window{}) options.window = config_.window;
-    if (options.alibi_slopes.empty()) options.alibi_slopes = slopes_;
-  }
-
   template <class T>
   ATTILE_FOR_THIS_BUILD void project_keys(const View<T, 3>& out, const detail::AnyView& source,
                                           const Threading& threading) const {
     const Index each = out.shape(2) / 2;
     const std::array both{key.projection(name, source.shape[3], each), value.projection(name, source.shape[3], each)};
     detail::project<Accumulator<T>>({both}, out, source, {}, threading);
-  }
-
-  template <class T>
-  ATTILE_FOR_THIS_BUILD void turn(const View<T, 4>& heads, const detail::Sequences& sequences,
-                                  const Threading& threading) const {
-    const detail::Activations<Index> positions({1, heads.shape(0), 0}, heads.shape(2));
-    sequences.write_positions((*positions).data());
-    const detail::Spare<RopeOptions> options;
-    *options = *config_.rope;
-    options->positions = (*positions)[0];
-    options->threads = threading.threads;
-    options->executor = threading.executor;
-    rope_in_place(heads, *options);
   }
 
   AttentionConfig config_;

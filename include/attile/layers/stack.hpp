@@ -93,15 +93,16 @@ class Stack : public detail::SequenceLayer<Stack> {
     });
   }
 
+  /// Calls step(options), with the relative bias set if there is one.
+  template <class T, class Step>
+  void with_bias(const View<T, 3>& out, const Options& options, const Context& context, const Step& step) const {
+    relative_bias ? relative_bias->with_bias<Accumulator<T>>(out.shape(), options, context, step) : step(options);
+  }
+
  private:
   const Block& first() const {
     if (layers.empty()) detail::fail(name, {"the stack has no layers"});
     return layers[0];
-  }
-
-  template <class T, class Step>
-  void with_bias(const View<T, 3>& out, const Options& options, const Context& context, const Step& step) const {
-    relative_bias ? relative_bias->with_bias<Accumulator<T>>(out.shape(), options, context, step) : step(options);
   }
 
   template <class T>

@@ -64,12 +64,7 @@ class Transformer {
 
     const detail::Spare<Context> context;
     context->source = *memory;
-    Options& cross = context->cross;
-    cross.key_lengths = detail::lengths_of(source_options);
-    cross.key_starts = source_options.key_starts;
-    cross.packed = source_options.packed;
-    const bool masks_keys = source_options.mask && source_options.mask.shape()[2] == 1;
-    cross.mask = masks_keys ? source_options.mask : Mask();
+    see_source(context->cross, source_options);
     decoder.forward_into(out, target, target_options, *context);
   }
 
@@ -99,7 +94,15 @@ class Transformer {
         detail::threading_of(target_options));
   }
 
- private:
+  /// Sets what cross-attention must know of the source.
+  static void see_source(Options& cross, const Options& source_options) {
+    cross.key_lengths = detail::lengths_of(source_options);
+    cross.key_starts = source_options.key_starts;
+    cross.packed = source_options.packed;
+    const bool masks_keys = source_options.mask && source_options.mask.shape()[2] == 1;
+    cross.mask = masks_keys ? source_options.mask : Mask();
+  }
+
   const Embedding& words() const {
     if (!embedding) detail::fail(name, {"token ids need a vocabulary in the config"});
     return *embedding;

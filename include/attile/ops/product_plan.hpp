@@ -21,7 +21,8 @@ class ProductPlan {
     }
   }
 
-  void run(const Threading& threading) const {
+  /// With `adds`, out += a * b.
+  void run(const Threading& threading, bool adds = false) const {
     if (out_.empty()) return;
     const FloatModeScope mode(Subnormals::kept);
     ProductBlocking blocking = largest_block();
@@ -40,7 +41,7 @@ class ProductPlan {
       const Index i = task / across / down / out_.shape[1], j = task / across / down % out_.shape[1];
       kernel({Plane::of(out_, i, j).block(top, left, blocking.rows, blocking.columns),
               Plane::of(a_, i, j).block(top, 0, blocking.rows, depth()),
-              Plane::of(b_, i, j).block(0, left, depth(), blocking.columns), blocking},
+              Plane::of(b_, i, j).block(0, left, depth(), blocking.columns), blocking, adds},
              scratch);
     });
   }
