@@ -171,6 +171,7 @@ class Round {
   }
 
  private:
+  /// A round takes sequences until they have 512 such rows, so that the last always fits.
   static constexpr Index partial_capacity = max_partial_rows + 512;
 
   Arena arena_;

@@ -109,9 +109,15 @@ void run_scores(const kernels::Job& job, const Extents& extents, bool as_weights
   Planner planner(job, extents, loops.isa, loops.lanes());
   const Index task_rows =
       std::min(extents.queries * job.group, planner.panel_rows() + kernels::RowLayout::max_few_rows);
-  Team team({job.options->threads, job.options->executor},
-            kernels::ScoreRows<Real>::bytes(task_rows, extents.keys) +
-                kernels::Workspace<Real>::bytes(task_rows, job.k.dim(), 0));
+  // Scratch grows with the keys here, so it is taken only for as many threads as there can be tasks.
+  const Index most_tasks =
+      extents.sequences * job.k.rows.shape[1] * ceil_div(extents.queries * job.group, loops.lanes());
+  const int threads = Team::size_for({job.options->threads, job.options->executor});
+  Team team(
+      {static_cast<int>(std::min<Index>(threads, most_tasks)), job.options->executor},
+      kernels::ScoreRows<Real>::bytes(
+          task_rows > kernels::RowLayout::max_few_rows ? kernels::padded_dim(task_rows) : task_rows, extents.keys) +
+          kernels::Workspace<Real>::bytes(task_rows, job.k.dim(), 0));
   const Scratch plans(Round<Real>::bytes(job));
   while (!planner.done()) {
     Round<Real> round(job, plans.data());

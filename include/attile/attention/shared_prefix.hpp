@@ -13,10 +13,12 @@ inline bool treats_past_keys_alike(const Options& options, const Extents& extent
          options.dropout.probability == 0;
 }
 
-/// For each sequence, how many keys it takes from a prefix, and how many sequences follow it in its group.
+/// For each sequence, how many keys it takes from a prefix, how many sequences follow it in its group, and how many
+/// queries the grouped sequences before it have; the last list has one more entry, for all of them.
 struct PrefixGroups {
   Index* keys;
   Index* followers;
+  Index* first_token;
 };
 
 /// Groups neighbours in the batch. False if no group is worth it.
@@ -28,12 +30,10 @@ inline bool find_prefix_groups(const kernels::Job& job, const Extents& extents, 
   const auto pages_before_queries = [&](Index sequence) {
     const Pattern pattern(*job.options, extents, sequence);
     // The table of a sequence with no queries was not checked, and may hold anything.
-    const bool joins = pattern.queries() > 0 &&
-                       (job.options->packed ? pattern.queries() : extents.queries) <= max_queries &&
-                       !job.k.table->has_dropped(sequence);
+    const bool joins = pattern.queries() > 0 && pattern.queries() <= max_queries && !job.k.table->has_dropped(sequence);
     return joins ? std::clamp<Index>(pattern.position(0), 0, pattern.keys().end) / page_tokens : 0;
   };
-  bool found = false;
+  groups.first_token[0] = 0;
   for (Index first = 0, end = 0; first < extents.sequences; first = end) {
     Index shared = pages_before_queries(first);
     for (end = first + 1; end < extents.sequences; ++end) {
@@ -46,28 +46,32 @@ inline bool find_prefix_groups(const kernels::Job& job, const Extents& extents, 
     }
     std::fill(groups.keys + first, groups.keys + end, end - first > 1 ? shared * page_tokens : 0);
     groups.followers[first] = end - first - 1;
-    found = found || end - first > 1;
+    for (Index sequence = first; sequence < end; ++sequence) {
+      groups.first_token[sequence + 1] =
+          groups.first_token[sequence] + (end - first > 1 ? Pattern(*job.options, extents, sequence).queries() : 0);
+    }
   }
-  return found;
+  return groups.first_token[extents.sequences] > 0;
 }
 
 /// run_attention over pages.
 template <class Real, class Stored>
 void run_sharing_prefixes(kernels::Job job, Extents extents) {
   const Options& options = *job.options;
-  const Index batch = job.q.shape[0], heads = job.q.shape[1], tokens = job.q.shape[2], dim = job.q.shape[3];
-  const Scratch group_memory(2 * extents.sequences * Index{sizeof(Index)});
+  const Index heads = job.q.shape[1];
+  const Index dim = job.q.shape[3];
+  const Scratch group_memory((3 * extents.sequences + 1) * Index{sizeof(Index)});
   auto* const counts = reinterpret_cast<Index*>(group_memory.data());
-  const PrefixGroups groups{counts, counts + extents.sequences};
+  const PrefixGroups groups{counts, counts + extents.sequences, counts + 2 * extents.sequences};
   const bool shares = extents.sequences > 1 && !job.q.empty() && job.q.has_dense_rows() &&
                       treats_past_keys_alike(options, extents) && find_prefix_groups(job, extents, groups);
 
-  // Queries and states are laid out as [heads, batch * tokens], so that any run of sequences is a run of tokens.
-  const Index all_tokens = batch * tokens;
+  // The grouped sequences' queries and states lie end to end, so that a group is one run of tokens.
+  const Index all_tokens = shares ? groups.first_token[extents.sequences] : 0;
   const Index value_dim = job.v.dim();
   const Index row_bytes = dim * job.q.element_bytes;
   // Taken even if empty, so that run_attention finds the same warm buffers after it either way.
-  const Scratch memory(shares ? heads * all_tokens * (row_bytes + (value_dim + 2) * Index{sizeof(Real)}) : 0);
+  const Scratch memory(heads * all_tokens * (row_bytes + (value_dim + 2) * Index{sizeof(Real)}));
   if (!shares) return run_attention<Real, Stored>(job, extents);
   auto* const reals = reinterpret_cast<Real*>(memory.data());
   const View<Real, 3> states(reals, {heads, all_tokens, value_dim + 2});  // weighted values, maximum, sum
@@ -80,20 +84,24 @@ void run_sharing_prefixes(kernels::Job job, Extents extents) {
                       .clip = options.clip,
                       .threads = options.threads,
                       .executor = options.executor};
-  for (Index first = 0, token = 0; first < extents.sequences;) {
+  for (Index sequence = 0, packed_token = 0; sequence < extents.sequences; ++sequence) {
+    const kernels::Placement at =
+        options.packed ? kernels::Placement{0, packed_token} : kernels::Placement{sequence, 0};
+    packed_token += entry(options.query_lengths, sequence, 0);
+    const Index first_token = groups.first_token[sequence];
+    for_each_index(Shape<2>{heads, groups.first_token[sequence + 1] - first_token}, [&](const Shape<2>& row) {
+      std::memcpy(q.row(0, row[0], first_token + row[1]), job.q.row(at.batch, row[0], at.token + row[1]),
+                  static_cast<std::size_t>(row_bytes));
+    });
+  }
+  for (Index first = 0; first < extents.sequences;) {
     const Index end = first + groups.followers[first] + 1;
-    const Index first_token = token;
-    for (Index sequence = first; sequence < end; ++sequence)
-      token += options.packed ? entry(options.query_lengths, sequence, 0) : tokens;
     if (groups.keys[first] > 0) {
+      const Index first_token = groups.first_token[first];
+      const Index token = groups.first_token[end];
       AnyView rows = q;
       rows.data = q.row(0, 0, first_token);
       rows.shape = {1, heads, token - first_token, dim};
-      for_each_index(Shape<2>{heads, rows.shape[2]}, [&](const Shape<2>& at) {
-        const Index from = first_token + at[1];
-        std::memcpy(rows.row(0, at[0], at[1]), job.q.row(from / tokens, at[0], from % tokens),
-                    static_cast<std::size_t>(row_bytes));
-      });
       const View<Real, 3> part = states.slice(1, first_token, token);
       kernels::PageTable table{job.k.table->pages.slice(0, first, first + 1), nullptr, job.k.table->addresses};
       kernels::Job prefix = make_job(part.slice(2, 0, value_dim), rows, job.k, job.v, plain);
@@ -105,7 +113,8 @@ void run_sharing_prefixes(kernels::Job job, Extents extents) {
     }
     first = end;
   }
-  job.prefix_states = states.reshape({heads, batch, tokens, value_dim + 2}).permute({1, 0, 2, 3});
+  job.prefix_states = states;
+  job.prefix_tokens = groups.first_token;
   extents.prefix_keys = groups.keys;
   run_attention<Real, Stored>(job, extents);
 }

@@ -1,6 +1,6 @@
 // How kernel source, written once, becomes one copy for each instruction set, and how a copy is chosen.
 //
-// A family of kernels is a header with this shape (kernels/attention.hpp is one):
+// A family of kernels is a header with this shape (kernels/cache_rows.hpp is one):
 //
 //   namespace attile::kernels::inline ATTILE_BUILD {
 //   template <class T> Function scale_kernel(Isa isa);        // all that a user of attile::compiled sees

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "attile/pattern/key_set.hpp"
+#include "attile/runtime/compiler.hpp"
 #include "attile/tensor/arrays.hpp"
 
 namespace attile {
@@ -57,48 +58,48 @@ class BlockMask {
   const Shape<4>& shape() const { return shape_; }
 
   bool operator()(Index batch, Index head, Index query, Index key) const {
-    return (visible(batch, head, query, key / detail::block_keys) >> key % detail::block_keys & 1) != 0;
+    const detail::KeySet visible = band_sets(batch, head, query, key / detail::block_keys)[query % band_queries];
+    return (visible >> key % detail::block_keys & 1) != 0;
   }
 
-  /// The keys of one key block that a query sees.
-  detail::KeySet visible(Index batch, Index head, Index query, Index key_block) const {
-    const Band& band = band_of(batch, head, query);
-    if (key_block < band.first_block || key_block >= band.first_block + band.blocks) return 0;
-    return storage_->sets.data()[cell_of(band, key_block) + query % band_queries];
+  // What the kernels ask. Queries are stored in bands.
+  static constexpr Index band_queries = 64;
+
+  /// For each query of the band that holds this one, the keys of one key block that it sees.
+  ATTILE_NOINLINE const detail::KeySet* band_sets(Index batch, Index head, Index query, Index key_block) const {
+    const Cell& cell = first_cell_from(batch, head, query, key_block);
+    return storage_->sets.data() + (cell.key_block == key_block ? cell.sets : hidden_sets);
   }
 
-  /// A range of keys outside which these heads and queries see nothing, within the given key blocks.
-  detail::Range bounds(Index batch, detail::Range heads, detail::Range queries, detail::Range key_blocks) const {
-    detail::Range found{key_blocks.end, key_blocks.begin};
+  /// The first key block, from this one on, in which any of these heads and queries may see a key.
+  ATTILE_NOINLINE Index next_key_block(Index batch, detail::Range heads, detail::Range queries, Index key_block) const {
+    Index next = no_block;
     for (Index head = heads.begin; head < (shape_[1] > 1 ? heads.end : heads.begin + 1); ++head) {
       for (Index query = queries.begin & -band_queries; query < queries.end; query += band_queries) {
-        const Band& band = band_of(batch, head, query);
-        const detail::Range blocks = key_blocks.within({band.first_block, band.first_block + band.blocks});
-        if (blocks.empty()) continue;
-        if (blocks.size() == 1 && cell_of(band, blocks.begin) == hidden_cell) continue;
-        found = {std::min(found.begin, blocks.begin), std::max(found.end, blocks.end)};
+        next = std::min(next, first_cell_from(batch, head, query, key_block).key_block);
+        if (next == key_block) return next;
       }
     }
-    return {found.begin * detail::block_keys, found.end * detail::block_keys};
+    return next;
   }
 
  private:
-  static constexpr Index band_queries = 64;
   static constexpr Index max_size = std::numeric_limits<int>::max();
-  static constexpr Index hidden_cell = 0;
-  static constexpr Index visible_cell = band_queries;
+  static constexpr Index no_block = max_size;
+  static constexpr Index hidden_sets = 0;
+  static constexpr Index visible_sets = band_queries;
 
-  /// The cells of `band_queries` queries, from their first key block that is not hidden to their last.
-  struct Band {
-    Index first_block, blocks, first_cell;
+  /// A band of queries and a block of keys that is not wholly hidden.
+  struct Cell {
+    Index key_block, sets;
   };
   struct Storage {
-    std::vector<Band> bands;           // [batch, heads, queries / band_queries]
-    std::vector<Index> cells;          // where each cell's sets start; the wholly hidden and visible ones share theirs
-    std::vector<detail::KeySet> sets;  // one for each query of a cell
+    std::vector<Index> bands;          // [batch, heads, bands] and one more: where each one's cells start
+    std::vector<Cell> cells;           // each band's in order, and then one for no_block
+    std::vector<detail::KeySet> sets;  // one for each query of a cell; wholly visible cells share theirs
 
-    Index add_cell(const auto& cell) {
-      for (const Index start : {hidden_cell, visible_cell, Index(sets.size()) - band_queries}) {
+    Index add_sets(const auto& cell) {
+      for (const Index start : {visible_sets, Index(sets.size()) - band_queries}) {
         if (std::equal(cell.begin(), cell.end(), sets.begin() + start)) return start;
       }
       sets.insert(sets.end(), cell.begin(), cell.end());
@@ -106,13 +107,13 @@ class BlockMask {
     }
   };
 
-  const Band& band_of(Index batch, Index head, Index query) const {
+  const Cell& first_cell_from(Index batch, Index head, Index query, Index key_block) const {
     const Index plane = (shape_[0] > 1 ? batch : 0) * shape_[1] + (shape_[1] > 1 ? head : 0);
-    return storage_->bands.data()[plane * detail::ceil_div(shape_[2], band_queries) + query / band_queries];
-  }
-
-  Index cell_of(const Band& band, Index key_block) const {
-    return storage_->cells.data()[band.first_cell + key_block - band.first_block];
+    const Index* band =
+        storage_->bands.data() + plane * detail::ceil_div(shape_[2], band_queries) + query / band_queries;
+    const Cell* cells = storage_->cells.data();
+    return *std::partition_point(cells + band[0], cells + band[1] - 1,
+                                 [key_block](const Cell& cell) { return cell.key_block < key_block; });
   }
 
   /// keys_of(batch, head, query, range) gives a KeySet, the same for each run of `alike` queries.
@@ -127,25 +128,25 @@ class BlockMask {
     storage->sets.resize(2 * band_queries, ~detail::KeySet{0});
     const Shape<3> bands{shape[0], shape[1], detail::ceil_div(shape[2], band_queries)};
     detail::for_each_index(bands, [&](const Shape<3>& at) {
-      Band band{0, 0, Index(storage->cells.size())};
+      storage->bands.push_back(Index(storage->cells.size()));
+      std::array<detail::KeySet, band_queries> cell{};
       for (Index block = 0; block * detail::block_keys < shape[3]; ++block) {
         const detail::Range keys{block * detail::block_keys, std::min(shape[3], (block + 1) * detail::block_keys)};
-        std::array<detail::KeySet, band_queries> cell{};
+        bool shows_any = false;
         for (Index row = 0, query = at[2] * band_queries; row < band_queries && query < shape[2];) {
-          const Index run = std::min(alike - query % alike, band_queries - row);
-          std::fill_n(cell.begin() + row, run, keys_of(at[0], at[1], query, keys));
+          const Index run = std::min(alike == 1 ? 1 : alike - query % alike, band_queries - row);
+          if (const detail::KeySet visible = keys_of(at[0], at[1], query, keys)) {
+            std::fill_n(cell.begin() + row, run, visible);
+            shows_any = true;
+          }
           row += run;
           query += run;
         }
-        const Index start = storage->add_cell(cell);
-        if (start == hidden_cell) continue;
-        if (band.blocks == 0) band.first_block = block;
-        band.blocks = block + 1 - band.first_block;
-        storage->cells.resize(static_cast<std::size_t>(band.first_cell + band.blocks), hidden_cell);
-        storage->cells.back() = start;
+        if (shows_any) storage->cells.push_back({block, storage->add_sets(std::exchange(cell, {}))});
       }
-      storage->bands.push_back(band);
+      storage->cells.push_back({no_block, hidden_sets});
     });
+    storage->bands.push_back(Index(storage->cells.size()));
     BlockMask mask;
     mask.shape_ = shape;
     mask.storage_ = std::move(storage);

@@ -25,7 +25,8 @@ class AttentionCheck {
     if (v && (v.shape[0] != k_[0] || v.shape[1] != k_[1] || v.shape[2] != k_[2])) {
       refuse({"v is ", v.shape, ", but must have k's batch size, heads and tokens"});
     }
-    if (((q_[0] | q_[1] | q_[2] | k_[2]) & ~max_tokens) != 0) refuse({"a size is past the limit of ", max_tokens});
+    if (((q_[0] | q_[1] | q_[2] | q_[3] | k_[2] | v.shape[3]) & ~max_tokens) != 0)
+      refuse({"a size is past the limit of ", max_tokens});
   }
 
   Extents lengths(const Index* held_keys) const {

@@ -59,8 +59,13 @@ class Bias : public detail::DenseOption {
   requires Element<ScalarOf<X>> &&(rank_of<X> == 4 || rank_of<X> == 2)
       Bias(X&& bias)  // NOLINT(bugprone-forwarding-reference-overload): a Bias is not Viewable
       : DenseOption(view_of(bias)) {}
-  template <Element T>
-  Bias(Tensor<T, 4>&& bias) : DenseOption(std::move(bias)) {}
+  template <Element T, std::size_t Rank>
+  requires(Rank == 4 || Rank == 2) Bias(Tensor<T, Rank>&& bias) : DenseOption(std::move(bias)) {}
+  /// An Eigen expression or temporary is copied.
+  template <detail::EigenDense X>
+  requires(!Viewable<X> && Element<ScalarOf<X>>)
+      Bias(X&& bias)  // NOLINT(bugprone-forwarding-reference-overload): as above
+      : DenseOption(Tensor<ScalarOf<X>, 2>(bias)) {}
 
   double operator()(Index batch, Index head, Index query, Index key) const {
     switch (any_view().type) {

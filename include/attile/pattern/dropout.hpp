@@ -1,7 +1,7 @@
 // Dropout of attention weights, from a counter-based generator: a draw depends on its coordinates alone.
 #pragma once
 
-#include "attile/tensor/element.hpp"
+#include "attile/tensor/random.hpp"
 
 namespace attile {
 
@@ -24,10 +24,7 @@ struct Dropout {
   std::uint64_t row_key(Index sequence, Index head, Index position) const {
     std::uint64_t state = seed;
     for (const Index coordinate : {Index{0}, sequence, head, position + first_key}) {
-      state += static_cast<std::uint64_t>(coordinate) + 0x9E37'79B9'7F4A'7C15;
-      state = (state ^ state >> 30) * 0xBF58'476D'1CE4'E5B9;
-      state = (state ^ state >> 27) * 0x94D0'49BB'1331'11EB;
-      state ^= state >> 31;
+      state = detail::mix_bits(state + static_cast<std::uint64_t>(coordinate) + 0x9E37'79B9'7F4A'7C15);
     }
     return state;
   }

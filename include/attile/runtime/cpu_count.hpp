@@ -11,6 +11,7 @@
 
 #if defined(__linux__)
 #include <sched.h>
+#include <unistd.h>
 #endif
 
 #include "attile/runtime/compiler.hpp"
@@ -61,12 +62,22 @@ ATTILE_COLD inline int cgroup_cpu_limit(const char* root = "") {
   return static_cast<int>(limit);
 }
 
-/// The CPUs that this process may run on, within its container's quota.
+/// A new thread inherits its starter's CPUs and priority. Workers serve the whole process, so take the main thread's.
+ATTILE_COLD inline void schedule_as_main_thread() {
+#if defined(__linux__)
+  cpu_set_t allowed;
+  if (sched_getaffinity(getpid(), sizeof allowed, &allowed) == 0) sched_setaffinity(0, sizeof allowed, &allowed);
+  sched_param priority{};
+  if (sched_getparam(getpid(), &priority) == 0) sched_setscheduler(0, sched_getscheduler(getpid()), &priority);
+#endif
+}
+
+/// The CPUs that the main thread may run on, whichever thread asks, within the container's quota.
 ATTILE_COLD inline int count_cpus() {
   int cpus = static_cast<int>(std::thread::hardware_concurrency());
 #if defined(__linux__)
   cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) cpus = CPU_COUNT(&allowed);
+  if (sched_getaffinity(getpid(), sizeof allowed, &allowed) == 0) cpus = CPU_COUNT(&allowed);
   cpus = std::min(cpus, cgroup_cpu_limit());
 #endif
   return std::max(cpus, 1);

@@ -23,9 +23,17 @@ class Team {
  public:
   explicit Team(const Threading& threading, Index bytes_for_each_thread = 0)
       : executor_(threading.executor),
-        size_(thread_limit(threading)),
+        size_(size_for(threading)),
         stride_(cache_line + round_up(bytes_for_each_thread, cache_line)),
         scratch_(size_ * stride_) {}
+
+  /// The most threads that these settings allow.
+  static int size_for(const Threading& threading) {
+    if (threading.threads == 1) return 1;
+    if (!threading.executor && threading.threads == 0) return default_threads();
+    const int most = threading.executor ? threading.executor->threads() : std::max(default_threads(), available_cpus());
+    return std::clamp(most, 1, threading.threads ? std::min(threading.threads, max_threads) : max_threads);
+  }
 
   int size() const { return size_; }
 
@@ -50,13 +58,6 @@ class Team {
     std::atomic<Index> next;
     Index end;
   };
-
-  static int thread_limit(const Threading& threading) {
-    if (threading.threads == 1) return 1;
-    if (!threading.executor && threading.threads == 0) return default_threads();
-    const int most = threading.executor ? threading.executor->threads() : std::max(default_threads(), available_cpus());
-    return std::clamp(most, 1, threading.threads ? std::min(threading.threads, max_threads) : max_threads);
-  }
 
   std::byte* memory_of(int thread) const { return scratch_.data() + thread * stride_; }
 

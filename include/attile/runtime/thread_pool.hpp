@@ -11,6 +11,7 @@
 #endif
 
 #include "attile/runtime/compiler.hpp"
+#include "attile/runtime/cpu_count.hpp"
 #include "attile/runtime/executor.hpp"
 
 namespace attile::detail {
@@ -78,6 +79,7 @@ class ThreadPool {
       state.notify_one();
     }
     void serve() {
+      schedule_as_main_thread();
       for (auto awake_until = std::chrono::steady_clock::now() + spin_time;;) {
         const int seen = state.load(std::memory_order_acquire);
         if (seen == stopping) return;

@@ -18,7 +18,7 @@ ATTILE_NOINLINE void write_result(const Job& job, const Task<Real>& task, const 
   const Placement at = task.sequence->out;
   const std::vector<float>& sinks = job.options->sinks;
   if (job.prefix_states && task.sequence->pattern.keys().begin > 0) {
-    const RowList prefix = rows.in(job.prefix_states, at);
+    const RowList prefix = rows.in(job.prefix_states, {0, job.prefix_tokens[task.sequence->pattern.sequence()]});
     for (Index row = 0, dim = job.v.dim(); row < rows.count; ++row) {
       Real* const state = reinterpret_cast<Real*>(prefix.starts[row]);
       merge_states(states.from_row(row), States<Real>{state + dim, state + dim + 1, state, 0}, 1, dim);

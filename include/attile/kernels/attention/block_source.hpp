@@ -114,12 +114,12 @@ class BlockSource {
   KeySet unclean() const { return unclean_; }
 
   /// Adds what clean() took out of one key to one row's sums, which are `step` apart.
-  ATTILE_COLD void restore(Index key, Real* sums, Index step) const {
+  ATTILE_COLD void restore(Index key, Real weight, Real* sums, Index step) const {
     const Index bytes = size_in_bytes(loops_.stored);
     for (Index i = 0; i < source_.dim(); ++i) {
       Real value = 0;
       detail::read_elements(originals_[key] + i * bytes, loops_.stored, bytes, 1, &value);
-      if (!detail::is_finite(value)) sums[i * step] += value;
+      if (!detail::is_finite(value)) sums[i * step] += weight * value;
     }
   }
 

@@ -24,22 +24,18 @@ class Context {
         values(job.v, task, loops, memory.values),
 
         queries_(rows.queries_of({0, rows.count})),
-        at_once_(memory.runs + 2 * memory.prefetch_runs, memory.prefetch_runs),
-        soon_(memory.runs, memory.prefetch_runs),
-        later_(memory.runs + memory.prefetch_runs, memory.prefetch_runs) {
+        for_next_tile_(memory.runs + 2 * memory.prefetch_runs, memory.prefetch_runs),
+        for_next_block_(memory.runs, memory.prefetch_runs),
+        for_next_task_(memory.runs + memory.prefetch_runs, memory.prefetch_runs) {
     const Sequence& sequence = *task.sequence;
     lane_rows = std::min(rows.count, sequence.layout.lane_rows() - task.rows().begin);
-    Range limits = task.keys;
-    if (const BlockMask& mask = job.options->block_mask) {
-      const Range blocks{limits.begin / block_keys, detail::ceil_div(limits.end, block_keys)};
-      limits = limits.within(mask.bounds(sequence.pattern.sequence(), rows.heads, queries_, blocks));
-    }
-    runs_ = {sequence.pattern.kept_run(queries_).within(limits), sequence.pattern.sliding_run(queries_).within(limits)};
+    runs_ = {sequence.pattern.kept_run(queries_).within(task.keys),
+             sequence.pattern.sliding_run(queries_).within(task.keys)};
     look_ahead(0);
-    if (task.next) queue_for_later(*task.next);
+    if (task.next) queue_next_task(*task.next);
   }
 
-  /// Moves to the next block in which the pattern shows any row a key. False if there is none.
+  /// Moves to the next block in which the pattern and the block mask show any row a key. False if there is none.
   bool next_block() {
     if (upcoming == no_block) return false;
     block = upcoming;
@@ -52,20 +48,21 @@ class Context {
   /// What to request from memory now: the next tile's mask and bias, the next block, or else this task's output and
   /// the next task's start.
   Prefetcher& prefetcher() {
-    if (!at_once_.is_idle()) return at_once_;
-    return soon_.is_idle() ? later_ : soon_;
+    if (!for_next_tile_.is_idle()) return for_next_tile_;
+    return for_next_block_.is_idle() ? for_next_task_ : for_next_block_;
   }
 
   /// Queues the mask and bias of the next tile, and no further: their rows often fall into the same few cache sets.
   ATTILE_NOINLINE void queue_arrays(Range tile_rows, Index tile_block) {
-    at_once_.clear();
+    for_next_tile_.clear();
     const Index count = std::min(block_keys, task.sequence->pattern.keys().end - tile_block);
     for (const AnyView* array : {&job.options->bias.any_view(), &job.options->mask.any_view()}) {
       if (!*array || array->strides[3] != array->element_bytes || count <= 0) continue;
       AnyView part = *array;
       part.data += tile_block * part.element_bytes;
       part.shape[3] = count;
-      queue_rows(at_once_, part, {task.sequence->pattern.sequence(), 0}, task.kv_head, rows.queries_of(tile_rows));
+      queue_rows(for_next_tile_, part, {task.sequence->pattern.sequence(), 0}, rows.heads_of(tile_rows),
+                 rows.queries_of(tile_rows));
     }
   }
 
@@ -82,10 +79,14 @@ class Context {
   }
 
   /// After that product: gives the values' NaN and inf to the rows that see them.
-  ATTILE_COLD ATTILE_NOINLINE void restore_values(const Tile<Real>& tile, Real* sums, Index row_step, Index dim_step) {
+  ATTILE_COLD ATTILE_NOINLINE void restore_values(const Tile<Real>& tile, bool is_paired, Real* sums, Index row_step,
+                                                  Index dim_step) {
     for (Index row = tile.rows.begin; row < tile.rows.end; ++row, sums += row_step) {
       KeySet seen = *visibility.sets_from(row) & values.unclean() & detail::key_set(tile.keys, 0);
-      for (; seen; seen &= seen - 1) values.restore(std::countr_zero(seen), sums, dim_step);
+      for (; seen; seen &= seen - 1) {
+        const int key = std::countr_zero(seen);
+        values.restore(key, tile.weight(row, key, is_paired), sums, dim_step);
+      }
     }
   }
 
@@ -104,42 +105,48 @@ class Context {
   ATTILE_NOINLINE void look_ahead(Index from) {
     upcoming = no_block;
     for (const Range run : runs_) {
-      const Range rest = run.within({from, run.end});
+      Range rest = run.within({from, run.end});
+      if (const BlockMask& mask = job.options->block_mask; mask && !rest.empty()) {
+        const Index shown =
+            mask.next_key_block(task.sequence->pattern.sequence(), rows.heads, queries_, rest.begin / block_keys);
+        rest.begin = std::max(rest.begin, shown * block_keys);
+      }
       if (!rest.empty()) upcoming = std::min(upcoming, rest.begin & -block_keys);
     }
-    soon_.clear();
+    for_next_block_.clear();
     if (upcoming == no_block) return;
     const KeySet seen = task.sequence->pattern.seen_by_some(queries_, upcoming);
-    keys.look_ahead(upcoming, seen, soon_);
-    if (job.v.rows) values.look_ahead(upcoming, seen, soon_);
+    keys.look_ahead(upcoming, seen, for_next_block_);
+    if (job.v.rows) values.look_ahead(upcoming, seen, for_next_block_);
   }
 
-  ATTILE_NOINLINE void queue_rows(Prefetcher& queue, const AnyView& array, Placement at, Index kv_head,
+  ATTILE_NOINLINE void queue_rows(Prefetcher& queue, const AnyView& array, Placement at, Range heads,
                                   Range queries) const {
-    const Index heads = array.strides[1] == 0 ? 1 : job.group;
-    for (Index head = kv_head * job.group; head < kv_head * job.group + heads && array.has_dense_rows(); ++head) {
+    heads.end = std::min(heads.end, heads.begin + (array.strides[1] == 0 ? 1 : max_panel_rows));
+    for (Index head = heads.begin; head < heads.end && array.has_dense_rows(); ++head) {
       queue.add(array.row(at.batch, head, at.token + queries.begin), array.strides[2], queries.size(),
                 array.shape[3] * array.element_bytes);
     }
   }
 
-  ATTILE_NOINLINE void queue_for_later(const Task<Real>& next) {
-    if (!task.partial) queue_rows(later_, job.out, task.sequence->out, task.kv_head, queries_);
+  ATTILE_NOINLINE void queue_next_task(const Task<Real>& next) {
+    if (!task.partial) queue_rows(for_next_task_, job.out, task.sequence->out, rows.heads, queries_);
     const Sequence& sequence = *next.sequence;
     const Range queries{next.rows().begin / job.group, detail::ceil_div(next.rows().end, job.group)};
-    queue_rows(later_, job.q, sequence.queries, next.kv_head, queries);
+    queue_rows(for_next_task_, job.q, sequence.queries, {next.kv_head * job.group, (next.kv_head + 1) * job.group},
+               queries);
     const Range first = sequence.pattern.sliding_run(queries).within(next.keys);
     if (first.empty()) return;
     for (const TokenSource* source : {&job.k, &job.v}) {
       const Index count = std::min({first.size(), block_keys, source->tokens_from(first.begin)});
-      later_.add(source->token(sequence.keys, next.kv_head, first.begin), source->rows.strides[2], count,
-                 source->dense_bytes());
+      for_next_task_.add(source->token(sequence.keys, next.kv_head, first.begin), source->rows.strides[2], count,
+                         source->dense_bytes());
     }
   }
 
   Range queries_;
   std::array<Range, 2> runs_;
-  Prefetcher at_once_, soon_, later_;
+  Prefetcher for_next_tile_, for_next_block_, for_next_task_;
 };
 
 }  // namespace attile::kernels::inline ATTILE_BUILD

@@ -51,7 +51,8 @@ class FewQueries {
     loops_.softmax_rows(tile, context_.steps.unit(), states_, prefetcher);
     if (context_.steps.has_dropout()) context_.steps.drop(tile);
     rows_.size() <= max_single_rows ? weigh_each_row(tile, prefetcher) : weigh_together(tile, prefetcher);
-    if (context_.values.unclean()) context_.restore_values(tile, states_.weighted, states_.step, 1);
+    if (context_.values.unclean())
+      context_.restore_values(tile, loops_.paired && rows_.size() > max_single_rows, states_.weighted, states_.step, 1);
   }
 
   /// q.k for the shortest run of keys that holds `keys`.

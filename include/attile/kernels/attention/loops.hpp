@@ -18,6 +18,17 @@ struct Tile {
   Index block;  ///< the block's first key
   Range keys;   ///< within the block
 
+  /// One element, once the scores are weights, and perhaps paired up.
+  Real weight(Index row, Index key, bool is_paired) const {
+    const Index place = !is_paired ? key : rows_in_lanes ? key & -2 : key / 2;
+    const Real* element =
+        scores + (rows_in_lanes ? place * step + (row - rows.begin) : (row - rows.begin) * step + place);
+    if (!is_paired) return *element;
+    std::uint32_t pair = 0;
+    std::memcpy(&pair, element, sizeof pair);
+    return std::bit_cast<float>(key % 2 == 0 ? pair << 16 : pair & 0xFFFF'0000);
+  }
+
   /// The keys of the vectors that hold `some`.
   Range covering(Range some, Index lanes) const {
     return rows_in_lanes ? some : Range{some.begin & -lanes, (some.end + lanes - 1) & -lanes};

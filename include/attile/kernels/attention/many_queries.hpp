@@ -68,7 +68,7 @@ class ManyQueries {
     panel.has_sums = true;
     Real* const sums = panel.value_side + (rows.begin - panel.rows.begin);
     panels_.weigh(context_.values, tile, sums, overwrites ? nullptr : keep);
-    if (context_.values.unclean()) context_.restore_values(tile, sums, 1, panels_.width);
+    if (context_.values.unclean()) context_.restore_values(tile, loops_.paired, sums, 1, panels_.width);
   }
 
   Context<Real>& context_;

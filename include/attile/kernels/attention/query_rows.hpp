@@ -41,6 +41,11 @@ class QueryRows {
 
   Range queries_of(Range rows) const { return {query[rows.begin], Index{query[rows.end - 1]} + 1}; }
 
+  /// Holds the heads of these rows.
+  Range heads_of(Range rows) const {
+    return query[rows.begin] == query[rows.end - 1] ? Range{head[rows.begin], Index{head[rows.end - 1]} + 1} : heads;
+  }
+
   /// Where some rows start in an array of [heads, queries] at `base`. `starts` has room for a vector more.
   ATTILE_NOINLINE void locate(Range rows, const AnyView& array, std::byte* base, std::byte** starts) const {
     const Index head_step = array.strides[1];

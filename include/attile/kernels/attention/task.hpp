@@ -76,8 +76,9 @@ struct Job {
   double scale = 1;
   Index group = 1;  ///< query heads for each K/V head
   Result result = Result::output;
-  /// [batch, heads, queries, value_dim + 2]: weighted values, maximum and sum over the keys before a sequence's first.
+  /// [heads, tokens, value_dim + 2]: weighted values, maximum and sum over the keys before a sequence's first.
   AnyView prefix_states = {};
+  const Index* prefix_tokens = nullptr;  ///< where each sequence's queries start in those
 };
 
 /// The queries of a sequence that read one K/V head are its rows: row = query * group + head in the group. Rows go

@@ -94,13 +94,19 @@ class Visibility {
     const BlockMask& blocks = options_.block_mask;
     const Index sequence = pattern_.sequence();
     const Index key_block = block_ / block_keys;
-    if (blocks && blocks.bounds(sequence, rows_.heads, rows_.queries_of(panel_), {key_block, key_block + 1}).empty()) {
+    if (blocks &&
+        blocks.next_key_block(sequence, rows_.heads_of(panel_), rows_.queries_of(panel_), key_block) != key_block) {
       by_some_ = 0;
       return;
     }
     if (blocks) all_sets();
+    const KeySet* band = nullptr;
     for (Index row = panel_.begin; blocks && row < panel_.end; ++row) {
-      sets_[row - panel_.begin] &= blocks.visible(sequence, rows_.head[row], rows_.query[row], key_block);
+      const Index in_band = rows_.query[row] % BlockMask::band_queries;
+      if (!band || in_band == 0 || (blocks.shape()[1] > 1 && rows_.heads.size() > 1)) {
+        band = blocks.band_sets(sequence, rows_.head[row], rows_.query[row], key_block);
+      }
+      sets_[row - panel_.begin] &= band[in_band];
     }
     if (options_.mask) apply_mask();
     if (options_.bias) apply_bias();

@@ -64,7 +64,8 @@ struct Workspace {
   /// Enough for a task with up to this many rows in lanes. The floor keeps it from ever being more for smaller dims.
   static Index bytes(Index lane_rows, Index dim, Index value_dim) {
     const Index rows = lane_rows + RowLayout::max_few_rows;
-    return std::max(Workspace(rows, dim, value_dim, nullptr).arena.used(), Index{7} << 18);
+    constexpr Index floor = Index{1792} << 10;  // more than any task with over two panels needs
+    return std::max(Workspace(rows, dim, value_dim, nullptr).arena.used(), floor);
   }
 
   detail::Arena arena;

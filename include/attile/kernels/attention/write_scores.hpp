@@ -10,7 +10,8 @@ namespace attile::kernels::inline ATTILE_BUILD {
 template <class Real>
 class ScoreRows {
  public:
-  static Index bytes(Index rows, Index keys) { return padded_dim(rows) * step_for(keys) * Index{sizeof(Real)}; }
+  /// Panels write whole vectors of rows, which `rows` must allow for.
+  static Index bytes(Index rows, Index keys) { return rows * step_for(keys) * Index{sizeof(Real)}; }
 
   ScoreRows(Context<Real>& context, Index keys, std::byte* memory)
       : context_(context), scores_(reinterpret_cast<Real*>(memory)), step_(step_for(keys)), keys_(keys) {
@@ -71,7 +72,8 @@ template <class Real>
 void write_scores(const Job& job, const Task<Real>& task, const Loops<Real>& loops, bool as_weights,
                   std::byte* scratch) {
   const Range real = task.sequence->pattern.keys();
-  Context<Real> context(job, task, loops, scratch + ScoreRows<Real>::bytes(task.rows().size(), real.end));
+  const Index written_rows = task.panels.empty() ? task.rows().size() : padded_dim(task.rows().size());
+  Context<Real> context(job, task, loops, scratch + ScoreRows<Real>::bytes(written_rows, real.end));
   const ScoreRows<Real> scores(context, real.end, scratch);
   Panels<Real> panels(context);
   const FewQueries<Real> few(context);
