@@ -68,13 +68,31 @@ TEST(Cgroups, MissingOrMalformedFilesSetNoLimit) {
 }
 
 #if defined(__linux__)
-TEST(CpuCount, FollowsAffinity) {
-  std::thread([] {
-    cpu_set_t one;
-    CPU_ZERO(&one);
-    CPU_SET(static_cast<std::size_t>(sched_getcpu()), &one);
-    ASSERT_EQ(sched_setaffinity(0, sizeof one, &one), 0);
-    EXPECT_EQ(detail::count_cpus(), 1);
+void pin_this_thread() {
+  cpu_set_t one;
+  CPU_ZERO(&one);
+  CPU_SET(static_cast<std::size_t>(sched_getcpu()), &one);
+  ASSERT_EQ(sched_setaffinity(0, sizeof one, &one), 0);
+}
+
+TEST(CpuCount, FollowsTheMainThreadsAffinity) {
+  cpu_set_t before;
+  ASSERT_EQ(sched_getaffinity(0, sizeof before, &before), 0);
+  pin_this_thread();
+  EXPECT_EQ(detail::count_cpus(), 1);
+  ASSERT_EQ(sched_setaffinity(0, sizeof before, &before), 0);
+}
+
+TEST(CpuCount, APinnedCallerNarrowsNeitherTheCountNorTheWorkers) {
+  cpu_set_t process;
+  ASSERT_EQ(sched_getaffinity(0, sizeof process, &process), 0);
+  std::thread([&process, all = detail::count_cpus()] {
+    pin_this_thread();
+    EXPECT_EQ(detail::count_cpus(), all);
+    detail::schedule_as_main_thread();  // as each worker does first
+    cpu_set_t own;
+    ASSERT_EQ(sched_getaffinity(0, sizeof own, &own), 0);
+    EXPECT_TRUE(CPU_EQUAL(&own, &process));
   }).join();
 }
 #endif

@@ -10,44 +10,11 @@
 #include <unistd.h>
 #endif
 
+#include "support/allocations.hpp"
 #include "workload.hpp"
-
-namespace {
-std::atomic<std::size_t> allocated_bytes{0};
-}
-
-#if defined(ATTILE_TEST_SANITIZED)
-// A sanitizer has its own operator new, and reports each allocation.
-extern "C" int __sanitizer_install_malloc_and_free_hooks(  // NOLINT
-    void (*)(const volatile void*, std::size_t), void (*)(const volatile void*));
-const int hooks_installed = __sanitizer_install_malloc_and_free_hooks(
-    [](const volatile void*, std::size_t bytes) { allocated_bytes += bytes; }, [](const volatile void*) {});
-#else
-// NOLINTBEGIN(*-no-malloc, *-owning-memory): the other forms of new and delete call these
-[[gnu::noinline]] void* operator new(std::size_t bytes, std::align_val_t alignment) {
-  allocated_bytes += bytes;
-  void* memory = nullptr;
-  if (posix_memalign(&memory, std::max(std::size_t(alignment), sizeof(void*)), bytes) != 0) throw std::bad_alloc();
-  return memory;
-}
-[[gnu::noinline]] void* operator new(std::size_t bytes) {
-  return operator new (bytes, std::align_val_t{alignof(std::max_align_t)});
-}
-[[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
-[[gnu::noinline]] void operator delete(void* memory, std::size_t /*bytes*/) noexcept { std::free(memory); }
-[[gnu::noinline]] void operator delete(void* memory, std::align_val_t /*alignment*/) noexcept { std::free(memory); }
-// NOLINTEND(*-no-malloc, *-owning-memory)
-#endif
 
 namespace attile::test {
 namespace {
-
-template <class Body>
-std::size_t bytes_allocated_by(const Body& body) {
-  const std::size_t before = allocated_bytes;
-  body();
-  return allocated_bytes - before;
-}
 
 /// Scratch memory belongs to the calling thread, so a new one starts cold.
 void on_a_new_thread(const std::function<void()>& body) { std::thread(body).join(); }
