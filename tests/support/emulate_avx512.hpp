@@ -78,6 +78,11 @@ Vector scale(std::uint64_t mask, Vector factor, Vector x) {
   });
 }
 
+template <class T, class Vector>
+Vector square_root(std::uint64_t mask, Vector x) {
+  return make<Vector, T>(mask, [&](std::size_t i) { return std::sqrt(x[i]); });
+}
+
 inline __m512bh to_bf16(__m512 high, __m512 low) {
   return make<__m512bh, Eigen::bfloat16>(all, [&](std::size_t i) {
     const float value = i < 16 ? low[i] : high[i - 16];
@@ -124,5 +129,7 @@ __m256i to_f16(std::uint64_t mask, __m512 x) {
 #define _mm512_maskz_loadu_epi8 emulated::load
 #define _mm512_maskz_scalef_pd emulated::scale<double>
 #define _mm512_maskz_scalef_ps emulated::scale<float>
+#define _mm512_maskz_sqrt_pd emulated::square_root<double>
+#define _mm512_maskz_sqrt_ps emulated::square_root<float>
 #define _mm512_reduce_pd(x, mode) emulated::reduce<mode, double>(x)
 #define _mm512_reduce_ps(x, mode) emulated::reduce<mode, float>(x)

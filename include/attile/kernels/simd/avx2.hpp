@@ -20,6 +20,8 @@ ATTILE_INLINE Floats max(Floats a, Floats b) { return _mm256_max_ps(a, b); }
 ATTILE_INLINE Doubles max(Doubles a, Doubles b) { return _mm256_max_pd(a, b); }
 ATTILE_INLINE Floats min(Floats a, Floats b) { return _mm256_min_ps(a, b); }
 ATTILE_INLINE Doubles min(Doubles a, Doubles b) { return _mm256_min_pd(a, b); }
+ATTILE_INLINE Floats square_root(Floats x) { return _mm256_sqrt_ps(x); }
+ATTILE_INLINE Doubles square_root(Doubles x) { return _mm256_sqrt_pd(x); }
 
 // Raised to the exponent of zero. The two users of each share it once inlined.
 ATTILE_INLINE Floats in_range(Floats x) { return max(Floats{} - 127, x); }

@@ -25,6 +25,8 @@ ATTILE_INLINE Floats max(Floats a, Floats b) { return _mm512_maskz_max_ps(all_16
 ATTILE_INLINE Doubles max(Doubles a, Doubles b) { return _mm512_maskz_max_pd(all_8, a, b); }
 ATTILE_INLINE Floats min(Floats a, Floats b) { return _mm512_maskz_min_ps(all_16, a, b); }
 ATTILE_INLINE Doubles min(Doubles a, Doubles b) { return _mm512_maskz_min_pd(all_8, a, b); }
+ATTILE_INLINE Floats square_root(Floats x) { return _mm512_maskz_sqrt_ps(all_16, x); }
+ATTILE_INLINE Doubles square_root(Doubles x) { return _mm512_maskz_sqrt_pd(all_8, x); }
 
 ATTILE_INLINE Floats fraction(Floats x) { return _mm512_reduce_ps(x, round_down); }
 ATTILE_INLINE Doubles fraction(Doubles x) { return _mm512_reduce_pd(x, round_down); }

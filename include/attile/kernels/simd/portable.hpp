@@ -26,6 +26,13 @@ ATTILE_INLINE V min(V a, V b) {
   return a < b ? a : b;
 }
 
+template <class V>
+ATTILE_INLINE V square_root(V x) {
+  ATTILE_UNROLL
+  for (int lane = 0; lane < int{16 / sizeof x[0]}; ++lane) x[lane] = std::sqrt(x[lane]);
+  return x;
+}
+
 /// floor(x) as integers, where x is first raised to the exponent of zero.
 template <class V, class Real = std::remove_cvref_t<decltype(V{}[0])>>
 ATTILE_INLINE auto floor_exponent(V& x) {

@@ -1,7 +1,7 @@
 // The compiler's vector types. Their operators work lane by lane, and a scalar operand is broadcast.
 //
 // Over them, each instruction set defines (portable.hpp says what each means):
-//   multiply_add  max  min  fraction  times_exp2_floor  unequal_lanes  true_bytes
+//   multiply_add  max  min  square_root  fraction  times_exp2_floor  unequal_lanes  true_bytes
 //   load_bytes  store_bytes  widen  narrow, and AVX-512 also pair_dot, round_both, round_pairs and interleave
 #pragma once
 
