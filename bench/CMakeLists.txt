@@ -15,3 +15,4 @@ target_compile_definitions(
                        ATTILE_SOURCE_FOLDER="${PROJECT_SOURCE_DIR}" ATTILE_BUILD_FOLDER="${CMAKE_CURRENT_BINARY_DIR}")
 
 add_subdirectory(peers)
+add_subdirectory(training)
