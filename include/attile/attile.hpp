@@ -15,6 +15,7 @@
 #include "attile/positions/relative_bias.hpp"
 #include "attile/positions/rope.hpp"
 #include "attile/reference/attention.hpp"
+#include "attile/reference/backward.hpp"
 #include "attile/reference/ops.hpp"
 #include "attile/reference/positions.hpp"
 #include "attile/tensor/copy.hpp"

@@ -26,13 +26,6 @@ void expect_whole_and_merged(const Problem& p, const Doubles& expected) {
   EXPECT_TRUE(is_close(p.merged({70}).output, expected, p.tolerance(1)));
 }
 
-/// Makes the score of key j scale * factor(j) for every query. The scale lets half types reach any size.
-void set_scores(Problem& p, double scale, const std::function<double(Index)>& factor) {
-  fill(p.q, [](const Shape<4>& at) { return at[3] == 0 ? 1 : 0; });
-  fill(p.k, [&](const Shape<4>& at) { return factor(at[2]); });
-  p.options.scale = scale;
-}
-
 TEST(Extremes, HiddenKeysGetNoWeightBesideVeryLowScores) {
   for_each_path([](Problem& p) {
     for (const double score : {-1e9, -3e38}) {

@@ -6,31 +6,6 @@
 namespace attile::test {
 namespace {
 
-using Visible = std::function<bool(Index query, Index key)>;
-
-/// Each way to state an arbitrary pattern.
-std::vector<std::pair<const char*, Options>> spellings(const Sizes& sizes, const Visible& visible) {
-  const Shape<4> shape{1, 1, sizes.queries, sizes.keys};
-  const auto keep = std::make_shared<Tensor<bool, 4>>(
-      mask_from(shape, [&](Index, Index, Index i, Index j) { return visible(i, j); }));
-  Tensor<float, 4> bias(shape);
-  std::transform(keep->begin(), keep->end(), bias.begin(), [](bool kept) { return kept ? 0 : float(-inf); });
-  const auto rule = [keep](double score, int, int, int i, int j) { return (*keep)(0, 0, i, j) ? score : -inf; };
-  return {{"mask", {.mask = Tensor<bool, 4>(*keep)}},
-          {"block_mask",
-           {.block_mask = BlockMask::from_rule(shape, [&](int, int, int i, int j) { return visible(i, j); })}},
-          {"bias", {.bias = std::move(bias)}},
-          {"score_rule", {.score_rule = rule}}};
-}
-
-void set_keys(Problem& p, const std::function<bool(Index)>& chosen, double key, double value) {
-  for (Index j = 0; j < p.sizes.keys; ++j) {
-    if (!chosen(j)) continue;
-    fill(p.k.slice(2, j, j + 1), key);
-    fill(p.v.slice(2, j, j + 1), value);
-  }
-}
-
 void expect_same_bits_as_with_zeros(Problem p, const std::function<bool(Index)>& hidden) {
   set_keys(p, hidden, 0, 0);
   const Doubles clean = p.output();

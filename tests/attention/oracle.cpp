@@ -4,11 +4,6 @@
 namespace attile::test {
 namespace {
 
-/// The numbers that a call is given: rounded, and repeated along any axis of stride 0.
-Doubles as_given(ElementType type, const Doubles& values, const Layout& layout) {
-  return with_type(type, [&]<class T>(T) { return Doubles(Guarded<T>(values, layout).view); });
-}
-
 double longest_finite_row(const Doubles& x) {
   double longest = 0;
   for (Index first = 0; first < x.size(); first += x.shape(3)) {

@@ -12,18 +12,6 @@ Doubles random_values(ElementType type, const Shape<4>& shape, std::uint64_t see
   return with_type(type, [&]<class T>(T) { return randn<T>(shape, seed).template cast<double>(); });
 }
 
-/// Calls call(q, k, v) with guarded views in the problem's types.
-template <class Call>
-auto with_inputs(const Problem& p, const Call& call) {
-  const auto run = [&]<class Q, class KV>(Q, KV) {
-    const Guarded<Q> q(p.q, p.q_layout);
-    const Guarded<KV> k(p.k, p.k_layout), v(p.v, p.v_layout);
-    return call(q.view, k.view, v.view);
-  };
-  if (p.format.query == p.format.key) return with_type(p.format.key, [&](auto type) { return run(type, type); });
-  return p.format.key == ElementType::bfloat16 ? run(float{}, bf16{}) : run(float{}, f16{});
-}
-
 /// The part of a mask or bias that lies over keys [begin, end).
 template <class T, class Dense>
 Tensor<T, 4> sliced(const Dense& dense, Index begin, Index end) {
@@ -153,6 +141,38 @@ Tensor<bool, 4> mask_from(const Shape<4>& shape, const std::function<bool(Index,
   Tensor<bool, 4> mask(shape);
   detail::for_each_index(shape, [&](const Shape<4>& at) { mask(at) = rule(at[0], at[1], at[2], at[3]); });
   return mask;
+}
+
+Doubles as_given(ElementType type, const Doubles& values, const Layout& layout) {
+  return with_type(type, [&]<class T>(T) { return Doubles(Guarded<T>(values, layout).view); });
+}
+
+std::vector<std::pair<const char*, Options>> spellings(const Sizes& sizes, const Visible& visible) {
+  const Shape<4> shape{1, 1, sizes.queries, sizes.keys};
+  const auto keep = std::make_shared<Tensor<bool, 4>>(
+      mask_from(shape, [&](Index, Index, Index i, Index j) { return visible(i, j); }));
+  Tensor<float, 4> bias(shape);
+  std::transform(keep->begin(), keep->end(), bias.begin(), [](bool kept) { return kept ? 0 : float(-inf); });
+  const auto rule = [keep](double score, int, int, int i, int j) { return (*keep)(0, 0, i, j) ? score : -inf; };
+  return {{"mask", {.mask = Tensor<bool, 4>(*keep)}},
+          {"block_mask",
+           {.block_mask = BlockMask::from_rule(shape, [&](int, int, int i, int j) { return visible(i, j); })}},
+          {"bias", {.bias = std::move(bias)}},
+          {"score_rule", {.score_rule = rule}}};
+}
+
+void set_keys(Problem& p, const std::function<bool(Index)>& chosen, double key, double value) {
+  for (Index j = 0; j < p.sizes.keys; ++j) {
+    if (!chosen(j)) continue;
+    fill(p.k.slice(2, j, j + 1), key);
+    fill(p.v.slice(2, j, j + 1), value);
+  }
+}
+
+void set_scores(Problem& p, double scale, const std::function<double(Index)>& factor) {
+  fill(p.q, [](const Shape<4>& at) { return at[3] == 0 ? 1 : 0; });
+  fill(p.k, [&](const Shape<4>& at) { return factor(at[2]); });
+  p.options.scale = scale;
 }
 
 }  // namespace attile::test

@@ -70,6 +70,21 @@ struct Problem {
   std::string description() const;
 };
 
+/// Calls call(q, k, v) with guarded views in the problem's types.
+template <class Call>
+auto with_inputs(const Problem& p, const Call& call) {
+  const auto run = [&]<class Q, class KV>(Q, KV) {
+    const Guarded<Q> q(p.q, p.q_layout);
+    const Guarded<KV> k(p.k, p.k_layout), v(p.v, p.v_layout);
+    return call(q.view, k.view, v.view);
+  };
+  if (p.format.query == p.format.key) return with_type(p.format.key, [&](auto type) { return run(type, type); });
+  return p.format.key == ElementType::bfloat16 ? run(float{}, bf16{}) : run(float{}, f16{});
+}
+
+/// The numbers that a call is given: rounded, and repeated along any axis of stride 0.
+Doubles as_given(ElementType type, const Doubles& values, const Layout& layout);
+
 /// What float64 gives for a problem's rounded inputs, and how far from it rounding can take a result.
 class Oracle {
  public:
@@ -79,6 +94,9 @@ class Oracle {
   testing::AssertionResult accepts(const Merged& actual) const;
   testing::AssertionResult accepts_weights(const Doubles& actual) const;
   testing::AssertionResult accepts_scores(const Doubles& actual, ScoreStage stage) const;
+
+  /// The relative error that rounding the scores can give a weight.
+  double score_error() const { return score_error_; }
 
  private:
   Tolerance final_rounding() const;
@@ -107,5 +125,31 @@ void fill(const View<double, 4>& view, double value);
 
 /// A mask of this shape that is true where rule(batch, head, query, key) is.
 Tensor<bool, 4> mask_from(const Shape<4>& shape, const std::function<bool(Index, Index, Index, Index)>& rule);
+
+using Visible = std::function<bool(Index query, Index key)>;
+
+/// Each way to state an arbitrary pattern.
+std::vector<std::pair<const char*, Options>> spellings(const Sizes& sizes, const Visible& visible);
+
+void set_keys(Problem& p, const std::function<bool(Index)>& chosen, double key, double value);
+
+/// Makes the score of key j scale * factor(j) for every query. The scale lets half types reach any size.
+void set_scores(Problem& p, double scale, const std::function<double(Index)>& factor);
+
+/// Runs the tasks on the caller, last first, while claiming any number of threads.
+class BackwardsExecutor : public Executor {
+ public:
+  explicit BackwardsExecutor(int threads) : threads_(threads) {}
+  int threads() const override { return threads_; }
+  void parallel_for(int count, TaskRef task) override {
+    ++calls;
+    while (count-- > 0) task(count);
+  }
+
+  int calls = 0;
+
+ private:
+  int threads_;
+};
 
 }  // namespace attile::test

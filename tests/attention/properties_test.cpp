@@ -148,19 +148,6 @@ TEST(Properties, TokenByTokenInChunksAndAllAtOnceAgree) {
   });
 }
 
-/// Runs the tasks on the caller, last first, while claiming any number of threads.
-class BackwardsExecutor : public Executor {
- public:
-  explicit BackwardsExecutor(int threads) : threads_(threads) {}
-  int threads() const override { return threads_; }
-  void parallel_for(int count, TaskRef task) override {
-    while (count-- > 0) task(count);
-  }
-
- private:
-  int threads_;
-};
-
 TEST(Bits, DependOnNeitherTheThreadCountNorTheExecutor) {
   for (const Sizes& sizes : {Sizes{.heads = 4, .kv_heads = 1, .keys = 5000}, Sizes{.queries = 30, .keys = 1500},
                              Sizes{.heads = 2, .queries = 397, .keys = 397}}) {

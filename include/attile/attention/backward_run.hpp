@@ -9,6 +9,7 @@
 #include "attile/kernels/backward/task.hpp"
 #if ATTILE_DEFINE_KERNELS
 #include "attile/attention/bias_gradient.hpp"
+#include "attile/attention/sink_gradient.hpp"
 #include "attile/kernels/backward.hpp"
 #endif
 
@@ -34,25 +35,33 @@ class BackwardRun {
         width_(kernels::tile_shape(loops.isa).vectors * loops.lanes()),
         max_panels_(kernels::BackwardWorkspace<Real>::panels_for(width_, job.k.dim(), job.v.dim())),
         task_bytes_(kernels::Differentiator<Real>::bytes(max_panels_ * width_, job.k.dim(), job.v.dim())),
-        bias_(job, extents),
-        team_({job.options->threads, job.options->executor},
-              task_bytes_ +
-                  sums_size(bias_.fixed_parts() > 1 ? ceil_div(extents.queries * job.group, width_) : max_panels_) *
-                      Index{sizeof(Real)}),
         plan_memory_(extents.sequences * Index{sizeof(SequencePlan)}),
-        plans_(reinterpret_cast<SequencePlan*>(plan_memory_.data())) {}
+        plans_(make_plans()),
+        bias_(job, extents, plans_),
+        sinks_(job) {}
 
   void run() {
-    plan();
-    bias_.start(team_);
     // Units that add to the same elements of a bias's gradient take turns.
     const Index sequences_at_once = bias_.is_shared_by_sequences() ? 1 : extents_.sequences;
     const Index heads_at_once = bias_.is_shared_by_kv_heads() ? 1 : kv_heads_;
+    const Threading threading{job_.options->threads, job_.options->executor};
+    const Units first{{0, sequences_at_once}, {0, heads_at_once}};
+    choose_schedule(first.count(), threading);
+
+    // All memory is taken before anything is written. The sums are each unit's in a wavefront, and else each thread's.
+    const Index unit_bytes = sums_size() * Index{sizeof(Real)};
+    const Scratch unit_sums(is_wavefront() ? first.count() * unit_bytes : 0);
+    Team team(threading, task_bytes_ + (is_wavefront() ? 0 : unit_bytes));
+    zero_padding();
+    bias_.start(team);
     for (Index sequence = 0; sequence < extents_.sequences; sequence += sequences_at_once) {
-      for (Index head = 0; head < kv_heads_; head += heads_at_once)
-        run_units({{sequence, sequence + sequences_at_once}, {head, head + heads_at_once}});
+      for (Index head = 0; head < kv_heads_; head += heads_at_once) {
+        const Units units{{sequence, sequence + sequences_at_once}, {head, head + heads_at_once}};
+        is_wavefront() ? run_wavefront(team, units, unit_sums.data()) : run_whole_units(team, units);
+      }
     }
     bias_.finish();
+    sinks_.finish();
   }
 
  private:
@@ -67,64 +76,79 @@ class BackwardRun {
     Index query_part, key_part, parts;
   };
 
-  Index sums_size(Index panels) const {
-    return extents_.keys * (key_step_ + value_step_) + panels * width_ * key_step_;
-  }
-
-  /// Also zeroes the gradients of padding.
-  void plan() {
+  const SequencePlan* make_plans() const {
+    auto* const plans = reinterpret_cast<SequencePlan*>(plan_memory_.data());
     Planner planner(job_, extents_, loops_.isa, loops_.lanes());
-    const auto zero_from = [&](Index batch, Index query, Index key) {
-      zero_rows(job_.d_q, batch, {0, extents_.heads}, {query, job_.d_q.shape[2]});
-      for (const AnyView* gradient : {&job_.d_k, &job_.d_v})
-        zero_rows(*gradient, batch, {0, kv_heads_}, {key, gradient->shape[2]});
-    };
-    for (SequencePlan* plan = plans_; !planner.done(); ++plan) {
-      new (plan) SequencePlan(planner.next());
-      if (!job_.options->packed) zero_from(plan->queries.batch, plan->pattern.queries(), plan->pattern.keys().end);
-    }
-    if (job_.options->packed) zero_from(0, planner.next_query(), planner.next_key());
+    for (SequencePlan* plan = plans; !planner.done(); ++plan) new (plan) SequencePlan(planner.next());
+    return plans;
   }
 
-  void run_units(const Units& units) {
+  /// In multiply-adds.
+  double work_of(const Units& units) const {
     constexpr double products = 2.5;  // for each of the forward pass's
     double work = 0;
-    Index most_panels = 0;
-    for (Index sequence = units.sequences.begin; sequence < units.sequences.end; ++sequence) {
-      work += products * plans_[sequence].work * double(units.kv_heads.size()) / double(kv_heads_);
-      most_panels = std::max(most_panels, plans_[sequence].layout.panels());
-    }
-    const Index threads = team_.threads_for(work);
-    const Index count = units.count();
-    const bool keeps_threads_busy = count * 8 >= round_up(count, threads) * 7;
-    const Index parts = bias_.fixed_parts()
-                            ? bias_.fixed_parts()
-                            : std::min({ceil_div(12 * threads, count), most_panels, extents_.keys / block_keys});
-    if (keeps_threads_busy || parts < 2) return run_whole_units(units, work);
+    for (Index sequence = units.sequences.begin; sequence < units.sequences.end; ++sequence)
+      work += plans_[sequence].work;
+    return products * work * double(units.kv_heads.size()) / double(kv_heads_);
+  }
 
-    const Scratch memory(count * sums_size(most_panels) * Index{sizeof(Real)});
-    const auto sums_of = [&](Index unit) {
-      return sums_in(reinterpret_cast<Real*>(memory.data()) + unit * sums_size(most_panels));
-    };
-    for (Index diagonal = 0; diagonal < 2 * parts - 1; ++diagonal) {
-      const Range query_parts = Range{diagonal - parts + 1, diagonal + 1}.within({0, parts});
-      team_.run(count * query_parts.size(), work, [&](Index index, std::byte* scratch) {
+  void choose_schedule(Index units_at_once, const Threading& threading) {
+    const Units all{{0, extents_.sequences}, {0, kv_heads_}};
+    if (all.count() == 0) return;
+    const Index threads = Team(threading).threads_for(work_of(all) * double(units_at_once) / double(all.count()));
+    const bool keeps_threads_busy = units_at_once * 8 >= round_up(units_at_once, threads) * 7;
+    wanted_parts_ = keeps_threads_busy ? 1 : ceil_div(12 * threads, units_at_once);
+    for (Index sequence = 0; sequence < extents_.sequences; ++sequence)
+      most_parts_ = std::max(most_parts_, parts_of(sequence));
+  }
+  bool is_wavefront() const { return wanted_parts_ > 1 && most_parts_ > 1; }
+
+  Index parts_of(Index sequence) const {
+    if (const Index fixed = bias_.fixed_parts(sequence)) return fixed;
+    const SequencePlan& plan = plans_[sequence];
+    return std::max<Index>(std::min({wanted_parts_, plan.layout.panels(), plan.pattern.keys().end / block_keys}), 1);
+  }
+
+  /// A unit in one part finishes each task's dQ before it starts the next. A grid keeps that of every panel.
+  Index sums_size() const {
+    const Index panels = most_parts_ > 1 ? ceil_div(extents_.queries * job_.group, width_) : max_panels_;
+    return extents_.keys * (key_step_ + value_step_) + std::max(panels, max_panels_) * width_ * key_step_;
+  }
+
+  /// Packed sequences have padding only after the last.
+  void zero_padding() const {
+    for (Index i = job_.options->packed ? extents_.sequences - 1 : 0; i < extents_.sequences; ++i) {
+      const SequencePlan& plan = plans_[i];
+      const Index query = plan.queries.token + plan.pattern.queries();
+      const Index key = plan.keys.token + plan.pattern.keys().end;
+      zero_rows(job_.d_q, plan.queries.batch, {0, extents_.heads}, {query, job_.d_q.shape[2]});
+      for (const AnyView* gradient : {&job_.d_k, &job_.d_v})
+        zero_rows(*gradient, plan.keys.batch, {0, kv_heads_}, {key, gradient->shape[2]});
+    }
+  }
+
+  void run_wavefront(Team& team, const Units& units, std::byte* memory) const {
+    const double work = work_of(units);
+    const Index count = units.count();
+    for (Index diagonal = 0; diagonal < 2 * most_parts_ - 1; ++diagonal) {
+      const Range query_parts = Range{diagonal - most_parts_ + 1, diagonal + 1}.within({0, most_parts_});
+      team.run(count * query_parts.size(), work, [&](Index index, std::byte* scratch) {
         const Index unit = index % count;
         const Index query_part = query_parts.begin + index / count;
-        run_cell(units.sequence(unit), units.kv_head(unit), {query_part, diagonal - query_part, parts}, sums_of(unit),
-                 true, scratch);
+        const Cell cell{query_part, diagonal - query_part, parts_of(units.sequence(unit))};
+        if (std::max(cell.query_part, cell.key_part) >= cell.parts) return;  // a shorter sequence
+        run_cell(units.sequence(unit), units.kv_head(unit), cell,
+                 sums_in(reinterpret_cast<Real*>(memory) + unit * sums_size()), scratch);
       });
     }
   }
 
-  void run_whole_units(const Units& units, double work) {
-    team_.run(units.count(), work, [&](Index unit, std::byte* scratch) {
+  void run_whole_units(Team& team, const Units& units) const {
+    team.run(units.count(), work_of(units), [&](Index unit, std::byte* scratch) {
       const kernels::GradientSums<Real> sums = sums_in(reinterpret_cast<Real*>(scratch + task_bytes_));
-      const Index parts = std::max<Index>(bias_.fixed_parts(), 1);
-      for (Index cell = 0; cell < parts * parts; ++cell) {
-        run_cell(units.sequence(unit), units.kv_head(unit), {cell / parts, cell % parts, parts}, sums, parts > 1,
-                 scratch);
-      }
+      const Index parts = parts_of(units.sequence(unit));
+      for (Index cell = 0; cell < parts * parts; ++cell)
+        run_cell(units.sequence(unit), units.kv_head(unit), {cell / parts, cell % parts, parts}, sums, scratch);
     });
   }
 
@@ -132,9 +156,8 @@ class BackwardRun {
     return {memory, memory + extents_.keys * key_step_, memory + extents_.keys * (key_step_ + value_step_)};
   }
 
-  /// `holds_all_panels` says that the sums have room for the dQ of every panel, and not of one task's alone.
   void run_cell(Index sequence, Index kv_head, Cell cell, const kernels::GradientSums<Real>& sums,
-                bool holds_all_panels, std::byte* scratch) const {
+                std::byte* scratch) const {
     const SequencePlan& plan = plans_[sequence];
     const Index blocks = ceil_div(plan.pattern.keys().end, block_keys);
     const Range keys =
@@ -152,8 +175,9 @@ class BackwardRun {
           sums,
           cell.key_part == 0,
           cell.key_part == cell.parts - 1};
-      if (holds_all_panels) task.sums.d_q += task.panels.begin * width_ * key_step_;
-      task.sums.d_bias = bias_.sums_for(sequence, kv_head, cell.query_part);
+      if (cell.parts > 1) task.sums.d_q += task.panels.begin * width_ * key_step_;
+      task.sums.d_bias = bias_.sums_for(sequence, cell.query_part);
+      task.sums.sink_terms = sinks_.terms();
       kernels::Differentiator<Real>(job_, task, loops_, backward_, scratch).run();
     }
     if (cell.query_part == cell.parts - 1) {
@@ -179,10 +203,12 @@ class BackwardRun {
   const kernels::Loops<Real>& loops_;
   const kernels::BackwardLoops<Real>& backward_;
   Index kv_heads_, key_step_, value_step_, width_, max_panels_, task_bytes_;
-  BiasGradient<Real> bias_;
-  Team team_;
   Scratch plan_memory_;
-  SequencePlan* plans_;
+  const SequencePlan* plans_;
+  BiasGradient<Real> bias_;
+  SinkGradient<Real> sinks_;
+  Index wanted_parts_ = 1;  // along each side of a unit's grid, to keep the threads busy
+  Index most_parts_ = 1;    // that any unit has
 };
 
 template <class Real, class Stored>

@@ -40,27 +40,53 @@ inline Index relative_bucket(Index relative, Index buckets, const RelativeBiasOp
 template <Element T>
 class RelativeBias {
  public:
-  RelativeBias(const View<const T, 2>& table, Index queries, Index keys, const RelativeBiasOptions& options)
-      : shape_{1, table.shape(1), queries, keys} {
+  /// Zeros, such as attention_backward takes for the bias's gradient.
+  RelativeBias(Index heads, Index queries, Index keys) : shape_{1, heads, queries, keys} {
     detail::checked_size("relative_bias", shape_);
-    const Index offset = options.query_offset.value_or(std::max<Index>(keys - queries, 0));
-    if (offset < -detail::TokenPositions::limit || offset > detail::TokenPositions::limit) {
-      detail::fail("relative_bias", {"query_offset ", offset, " is past the limit of ", detail::TokenPositions::limit});
-    }
-    diagonals_ = Tensor<T, 2>({shape_[1], queries + keys}, uninitialized);
-    for (Index diagonal = 0; diagonal < queries + keys; ++diagonal) {
-      const Index bucket = relative_bucket(diagonal - queries - offset, table.shape(0), options);
-      for (Index head = 0; head < shape_[1]; ++head) diagonals_(head, diagonal) = table(bucket, head);
-    }
+    diagonals_ = Tensor<T, 2>({heads, queries + keys});
+  }
+  RelativeBias(const View<const T, 2>& table, Index queries, Index keys, const RelativeBiasOptions& options)
+      : RelativeBias(table.shape(1), queries, keys) {
+    for_each_diagonal("relative_bias", table.shape(0), options, [&](Index head, Index diagonal, Index bucket) {
+      diagonals_(head, diagonal) = table(bucket, head);
+    });
+  }
+
+  /// For a bias's gradient: that of the [buckets, heads] table from which these options made the bias.
+  Tensor<T, 2> summed_by_bucket(Index buckets, const RelativeBiasOptions& options = {}) const {
+    Tensor<double, 2> sums({buckets, shape_[1]});
+    for_each_diagonal("RelativeBias::summed_by_bucket", buckets, options,
+                      [&](Index head, Index diagonal, Index bucket) {
+                        sums(bucket, head) += element_cast<double>(diagonals_(head, diagonal));
+                      });
+    return sums.template cast<T>();
   }
 
   /// Element (head, i, j) is diagonal queries - i + j.
-  View<const T, 4> view() const& {
-    return {diagonals_.data() + (diagonals_.empty() ? 0 : shape_[2]), shape_, {0, diagonals_.stride(0), -1, 1}};
-  }
+  View<const T, 4> view() const& { return seen_from(diagonals_.data()); }
+  View<T, 4> view() & { return seen_from(diagonals_.data()); }
   void view() const&& = delete;
 
  private:
+  template <class Visit>
+  void for_each_diagonal(const char* function, Index buckets, const RelativeBiasOptions& options,
+                         const Visit& visit) const {
+    const auto [batch, heads, queries, keys] = shape_;
+    const Index offset = options.query_offset.value_or(std::max<Index>(keys - queries, 0));
+    if (offset < -detail::TokenPositions::limit || offset > detail::TokenPositions::limit) {
+      detail::fail(function, {"query_offset ", offset, " is past the limit of ", detail::TokenPositions::limit});
+    }
+    for (Index diagonal = 0; diagonal < queries + keys; ++diagonal) {
+      const Index bucket = relative_bucket(diagonal - queries - offset, buckets, options);
+      for (Index head = 0; head < heads; ++head) visit(head, diagonal, bucket);
+    }
+  }
+
+  template <class Number>
+  View<Number, 4> seen_from(Number* data) const {
+    return {data + (diagonals_.empty() ? 0 : shape_[2]), shape_, {0, diagonals_.stride(0), -1, 1}};
+  }
+
   Shape<4> shape_;
   Tensor<T, 2> diagonals_;  // [heads, queries + keys]
 };

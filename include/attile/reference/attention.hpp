@@ -27,7 +27,7 @@ class Call {
   Tensor<Real, 4> output(const Tensor<Real, 4>& v) const {
     Tensor<Real, 4> out({q_.shape(0), q_.shape(1), q_.shape(2), v.shape(3)});
     for_each_head(ScoreStage::masked, [&](const Head<Real>& h, const Matrix<Real>& scores) {
-      query_rows(out.view(), h).matrix() = h.output(scores, key_rows(v, h));
+      query_rows(out.view(), h).matrix() = h.output(scores, key_rows(v.view(), h).matrix());
     });
     return out;
   }
@@ -58,14 +58,17 @@ class Call {
     return out;
   }
 
- private:
+  const Tensor<Real, 4>& q() const { return q_; }
+  const Tensor<Real, 4>& k() const { return k_; }
+
+  /// Calls visit(head, scores) for each head of each sequence that has queries.
   template <class Visit>
   void for_each_head(ScoreStage stage, const Visit& visit) const {
     for (const Sequence& s : sequences_) {
       if (s.queries == 0) continue;
       for (Index head = 0; head < q_.shape(1); ++head) {
         const Head<Real> h{options_, s, head};
-        visit(h, h.scores(query_rows(q_.view(), h).matrix(), key_rows(k_, h), stage));
+        visit(h, h.scores(query_rows(q_.view(), h).matrix(), key_rows(k_.view(), h).matrix(), stage));
       }
     }
   }
@@ -75,11 +78,12 @@ class Call {
   }
 
   /// Consecutive query heads share a K/V head.
-  Matrix<Real> key_rows(const Tensor<Real, 4>& x, const Head<Real>& h) const {
-    const Index group = q_.shape(1) / x.shape(1);
-    return x[h.s.batch][h.head / group].slice(0, h.s.first_key, h.s.first_key + h.s.keys).matrix();
+  auto key_rows(const auto& view, const Head<Real>& h) const {
+    const Index group = q_.shape(1) / view.shape(1);
+    return view[h.s.batch][h.head / group].slice(0, h.s.first_key, h.s.first_key + h.s.keys);
   }
 
+ private:
   const Options& options_;
   Tensor<Real, 4> q_, k_;
   std::vector<Sequence> sequences_;

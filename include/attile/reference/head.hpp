@@ -21,11 +21,14 @@ struct Head {
   const Sequence& s;
   Index head;
 
+  Real scale(Index dim) const {
+    return Real(options.scale.value_or(1 / std::sqrt(double(std::max<Index>(dim, 1)))) / options.temperature);
+  }
+
   /// [queries, dim] and [keys, dim] -> [queries, keys]
   Matrix<Real> scores(const Matrix<Real>& q, const Matrix<Real>& k, ScoreStage stage = ScoreStage::masked) const {
-    const double scale = options.scale.value_or(1 / std::sqrt(double(std::max<Index>(q.cols(), 1))));
     Matrix<Real> x = q * k.transpose();
-    x *= Real(scale / options.temperature);
+    x *= scale(q.cols());
     x.leftCols(s.start).setConstant(stage == ScoreStage::masked ? hidden<Real> : 0);
     if (stage == ScoreStage::scaled) return x;
 

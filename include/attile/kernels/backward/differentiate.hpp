@@ -38,7 +38,10 @@ class Differentiator {
 
   void run() {
     if (task_.has_first_keys) std::fill_n(task_.sums.d_q, task_.panels.size() * panel_size(), Real(0));
-    if (context_.upcoming != context_.no_block) read_rows();
+    if (context_.upcoming != context_.no_block) {
+      read_rows();
+      if (task_.sums.sink_terms) write_sink_terms();
+    }
     while (context_.next_block()) {
       Prefetcher none(nullptr, 0);  // the context has requested these already
       keys_.look_ahead(context_.block,
@@ -58,19 +61,23 @@ class Differentiator {
     return {rows.starts + first, count, rows.columns, rows.step, rows.type};
   }
 
+  Real saved(const AnyView& array, Index row) const {
+    const Placement at = task_.sequence->queries;
+    return *reinterpret_cast<const Real*>(array.row(at.batch, rows_.head[row], at.token + rows_.query[row]));
+  }
+
+  const float* sink_of(Index row) const {
+    return job_.options->sinks.empty() ? nullptr : job_.options->sinks.data() + rows_.head[row];
+  }
+
   void read_rows() {
     const Placement at = task_.sequence->queries;
     const Index lanes = panels_.lanes;
     const Index count = loops_.rows.padded(rows_.count);
-    const std::vector<float>& sinks = job_.options->sinks;
     for (Index row = 0; row < count; ++row) {
-      const Index head = rows_.head[row];
-      const Real maximum =
-          *reinterpret_cast<const Real*>(job_.maximum.row(at.batch, head, at.token + rows_.query[row]));
-      const Real sum = *reinterpret_cast<const Real*>(job_.sum.row(at.batch, head, at.token + rows_.query[row]));
+      const Real maximum = saved(job_.maximum, row);
       memory_.shift[row] = detail::is_minus_infinity(maximum) ? 0 : maximum;
-      memory_.factor[row] =
-          row < rows_.count ? normalizer(maximum, sum, sinks.empty() ? nullptr : sinks.data() + head) : 0;
+      memory_.factor[row] = row < rows_.count ? normalizer(maximum, saved(job_.sum, row), sink_of(row)) : 0;
     }
 
     const RowList q = rows_.in(job_.q, at);
@@ -96,6 +103,19 @@ class Differentiator {
         loops_.rows.transpose(dense, step, lanes, (value_dim_ + panels_.halve) >> panels_.halve,
                               panel.value_side + (row - panel.rows.begin), panels_.width);
       }
+    }
+  }
+
+  /// A sink is a key with no value, so its dP is 0, and its dS is minus its weight times delta.
+  void write_sink_terms() const {
+    const Placement at = task_.sequence->queries;
+    for (Index row = 0; row < rows_.count; ++row) {
+      const Real sum = saved(job_.sum, row);
+      if (sum == 0) continue;  // it sees nothing, so its d_out may hold anything
+      const Rescaling<Real> by(saved(job_.maximum, row), *sink_of(row));
+      const Index line = (at.batch * job_.q.shape[1] + rows_.head[row]) * job_.q.shape[2];
+      task_.sums.sink_terms[line + at.token + rows_.query[row]] =
+          -memory_.delta[row] * (by.second / (sum * by.first + by.second));
     }
   }
 
@@ -185,7 +205,7 @@ class Differentiator {
                                 panels_.lanes, keys, lines, tile_keys);
       for (Index row = first; row < std::min(first + panels_.lanes, rows_.count); ++row) {
         const Real* line = lines + (row - first) * tile_keys;
-        Real* sums = to.origin + (rows_.head[row] - to.head) * to.head_step + rows_.query[row] * to.query_step +
+        Real* sums = to.origin + rows_.head[row] * to.head_step + rows_.query[row] * to.query_step +
                      (tile.block + tile.keys.begin) * to.key_step;
         if (to.key_step == 1) {
           backward_.add(sums, line, keys);

@@ -8,14 +8,17 @@ namespace attile::kernels {
 /// A forward Job, whose `out`, `maximum` and `sum` are now read, and the gradients.
 struct BackwardJob : Job {
   AnyView d_out, d_q, d_k, d_v;
-  AnyView d_bias = {};  ///< in the type of the sums; none if it is not wanted
+  AnyView d_bias = {}, d_sinks = {};  ///< in the type of the sums; none if they are not wanted
+
+  /// Whether the pairs at each distance share one element of d_bias.
+  bool has_relative_d_bias() const { return d_bias.strides[2] != 0 && d_bias.strides[2] == -d_bias.strides[3]; }
 };
 
-/// Where the scores' gradients of one sequence are added: element (head, query, key), counting heads from `head`.
+/// Where the scores' gradients of one sequence are added: element (head, query, key).
 template <class Real>
 struct BiasSums {
   Real* origin = nullptr;
-  Index head = 0, head_step = 0, query_step = 0, key_step = 0;
+  Index head_step = 0, query_step = 0, key_step = 0;
 };
 
 /// The running sums of one sequence and K/V head.
@@ -25,6 +28,7 @@ struct GradientSums {
   Real* d_v;  ///< [keys][padded value dim]
   Real* d_q;  ///< [panels][padded dim][width], from the task's first panel
   BiasSums<Real> d_bias = {};
+  Real* sink_terms = nullptr;  ///< the whole call's [batch][heads][queries], if wanted
 };
 
 /// Some panels against some blocks of keys. A panel's tasks must run in the order of their keys, and a block's in
