@@ -13,6 +13,14 @@ namespace {
 using attile::Index;
 using Call = std::function<void()>;
 
+/// The dense or the relative form of the bias or of its gradient, whichever the problem has.
+template <class T>
+attile::View<T, 4> bias_view(const Problem& p, T* dense, T* relative) {
+  const attile::Shape<4> shape{1, p.heads, p.queries, p.keys};
+  if (!relative) return {dense, shape};
+  return {relative + p.queries - 1, shape, {0, p.queries + p.keys - 1, -1, 1}};
+}
+
 attile::Options options_for(const Problem& p) {
   attile::Options options{
       .causal = p.causal != 0, .softcap = static_cast<double>(p.softcap), .threads = static_cast<int>(p.threads)};
@@ -20,7 +28,8 @@ attile::Options options_for(const Problem& p) {
   if (p.key_lengths) options.key_lengths.assign(p.key_lengths, p.key_lengths + p.batch);
   options.packed = p.packed != 0;
   if (p.alibi_slopes) options.alibi_slopes.assign(p.alibi_slopes, p.alibi_slopes + p.heads);
-  if (p.dense_bias) options.bias = attile::View<const float, 4>(p.dense_bias, {1, p.heads, p.queries, p.keys});
+  if (p.dense_bias) options.bias = bias_view(p, p.dense_bias, p.relative_bias);
+  options.dropout.probability = p.dropout;
   if (p.rule_slope != 0) {
     options.score_rule = [slope = static_cast<float>(p.rule_slope)](float score, int, int, int query, int key) {
       return score - slope * static_cast<float>(std::abs(query - key));
@@ -48,6 +57,18 @@ Call call_for(const Problem& p) {
   const attile::View<const T, 4> v(static_cast<const T*>(p.v), k.shape());
   const attile::View<T, 4> out(static_cast<T*>(p.out), q.shape());
   const attile::Options options = options_for(p);
+  if (p.backward) {
+    const attile::View<const T, 4> d_out(static_cast<const T*>(p.d_out), q.shape());
+    const attile::View<T, 4> d_q(static_cast<T*>(p.d_q), q.shape());
+    const attile::View<T, 4> d_k(static_cast<T*>(p.d_k), k.shape());
+    const attile::View<T, 4> d_v(static_cast<T*>(p.d_v), k.shape());
+    attile::ExtraGradients<float> extras;
+    if (p.d_dense_bias) extras.bias = bias_view(p, p.d_dense_bias, p.d_relative_bias);
+    return [=, saved = attile::SavedState<float>()]() mutable {
+      attile::attention_into(out, q, k, v, options, saved);
+      attile::attention_backward_into(d_q, d_k, d_v, d_out, q, k, v, out, saved, options, extras);
+    };
+  }
   if (!is_decode(p)) return [=] { attile::attention_into(out, q, k, v, options); };
 
   const auto cache = std::make_shared<attile::KVCache>(
@@ -59,7 +80,6 @@ Call call_for(const Problem& p) {
 }  // namespace
 
 void* prepare(const Problem* problem) {
-  if (problem->backward) return nullptr;
   if (problem->type == NumberType::bf16) return new Call(call_for<attile::bf16>(*problem));
   if (problem->type == NumberType::f16) return new Call(call_for<attile::f16>(*problem));
   return new Call(call_for<float>(*problem));

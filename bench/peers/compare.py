@@ -11,6 +11,7 @@ import argparse
 import functools
 import importlib
 import json
+import math
 import re
 import statistics
 import subprocess
@@ -20,6 +21,7 @@ from pathlib import Path
 from typing import TypedDict
 
 import native
+from training import kept_by_each_way, training_error
 from ways import Contender, peer_ways
 from workload import Workload, read_workloads
 
@@ -42,15 +44,19 @@ def time_ways(name: str, contender: Contender, w: Workload, threads: int) -> Tim
     """The contender's fastest way that gives the right answer."""
     q, k, v = w.inputs()
     best: Timing | None = None
-    for label, run, result in contender(w, q, k, v, threads):
+    kept = kept_by_each_way(contender, w, k, threads) if w.extra == "dropout" else {}
+    for label, run, result, gradients in contender(w, q, k, v, threads):
         run(0)
-        error = w.error(q, k, v, result())
+        if w.is_training:
+            error = training_error(w, (q, k, v), result(), gradients(), kept.get(label)) if gradients else math.inf
+        else:
+            error = w.error(q, k, v, result())
         if not error < TOLERANCE[w.dtype]:
             print(f"{w.name}: {name} {label} is wrong (error {error:.1e})", file=sys.stderr)
             continue
         samples: list[float] = []
         copies, deadline = w.copies, time.perf_counter() + 0.3
-        while len(samples) < 3 or time.perf_counter() < deadline:
+        while (len(samples) < 3 and sum(samples) < 2) or time.perf_counter() < deadline:
             start = time.perf_counter()
             for i in range(copies):
                 run(i)

@@ -34,7 +34,7 @@ def call(name: str, *args: object) -> ct.c_void_p:
 
 
 def ways(w: Workload, q: Array, k: Array, v: Array, threads: int) -> Iterator[Way]:
-    if w.extra == "backward":
+    if w.is_training:
         return
     backend = ct.c_void_p(CPU.ggml_backend_cpu_init())
     CPU.ggml_backend_cpu_set_n_threads(backend, threads)

@@ -38,7 +38,7 @@ def one_node_model(op: str, inputs: Feed, outputs: Feed, attributes: dict[str, A
 
 
 def ways(w: Workload, q: Array, k: Array, v: Array, threads: int) -> Iterator[Way]:
-    if w.extra == "backward":
+    if w.is_training:
         return
 
     def heads_last(x: Array) -> Array:

@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 from torch.nn.functional import scaled_dot_product_attention as sdpa
 
-from ways import Way
-from workload import RULE_SLOPE, SOFTCAP, Array, Workload
+from ways import Gradients, Way
+from workload import DROPOUT, RULE_SLOPE, SOFTCAP, Array, Workload
 
 Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
 DTYPES = {"f32": [torch.float32], "bf16": [torch.float32, torch.bfloat16], "f16": [torch.float16]}
@@ -57,25 +57,59 @@ def flex_call(w: Workload) -> Attend:
     return lambda q, k, v: flex(q, k, v, rule, blocks, enable_gqa=grouped)
 
 
+def formula(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, dropout: float) -> Tensor:
+    scores = (q * q.shape[-1] ** -0.5) @ k.mT
+    weights = torch.softmax(scores if mask is None else scores + mask, -1)
+    return (torch.dropout(weights, dropout, train=True) if dropout else weights) @ v
+
+
+def training_calls(w: Workload, mask: Tensor | None) -> Iterator[tuple[str, Attend]]:
+    """The plain formula can beat SDPA here. FlexAttention has no backward pass on a CPU."""
+    dropout = DROPOUT * (w.extra == "dropout")
+    is_causal, grouped = bool(w.causal and not w.learns_bias), w.heads > w.kv_heads
+    torch.compiler.reset()
+    compiled = torch.compile(formula, dynamic=False)
+    yield "sdpa", lambda q, k, v: sdpa(q, k, v, None if is_causal else mask, dropout, is_causal, enable_gqa=grouped)
+    if grouped:
+        return
+    yield "formula", lambda q, k, v: formula(q, k, v, mask, dropout)
+    yield "compiled formula", lambda q, k, v: compiled(q, k, v, mask, dropout)
+
+
 def ways(w: Workload, q: Array, k: Array, v: Array, threads: int) -> Iterator[Way]:
     torch.set_num_threads(threads)
-    train = w.extra == "backward"
 
-    def way(label: str, attend: Attend, dtype: torch.dtype) -> Way:
+    def way(label: str, attend: Attend, dtype: torch.dtype, learned: list[Tensor]) -> Way:
         def tensor(x: Array) -> Tensor:
-            return torch.tensor(x, dtype=dtype, requires_grad=train)
+            return torch.tensor(x, dtype=dtype, requires_grad=w.is_training)
 
-        tq, upstream = tensor(q), torch.randn(q.shape, dtype=dtype)
+        tq, upstream = tensor(q), torch.tensor(w.d_out(), dtype=dtype)
         caches = [(tensor(k), tensor(v)) for _ in range(w.copies)]
-        last: dict[str, Tensor] = {}
+        last: list[Tensor] = []
 
         def run(i: int) -> None:
-            last["out"] = attend(tq, *caches[i])
-            if train:
-                torch.autograd.grad(last["out"], (tq, *caches[i]), upstream)
+            last[:] = [attend(tq, *caches[i])]
 
-        return Way(label, run, lambda: last["out"].detach().float().numpy().reshape(q.shape))
+        def train(i: int) -> None:
+            torch.default_generator.manual_seed(0)
+            run(i)
+            last.extend(torch.autograd.grad(last[0], (tq, *caches[i], *learned), upstream))
+
+        def gradients() -> Gradients:
+            d_q, d_k, d_v, *d_bias = (x.float().numpy() for x in last[1:])
+            return Gradients(d_q, d_k, d_v, d_bias[0][0] if d_bias else None)
+
+        def result() -> Array:
+            out: Array = last[0].detach().float().numpy()
+            return out.reshape(q.shape)
+
+        return Way(label, train if w.is_training else run, result, gradients)
 
     for dtype in DTYPES[w.dtype]:
-        for label, attend in fused_calls(w, dtype):
-            yield way(f"{label} {str(dtype).removeprefix('torch.')}", attend, dtype)
+        calls, learned = fused_calls(w, dtype), []
+        if w.is_training:
+            bias = w.bias()
+            mask = None if bias is None else torch.tensor(bias, dtype=dtype, requires_grad=w.learns_bias)
+            calls, learned = training_calls(w, mask), [mask] if mask is not None and w.learns_bias else []
+        for label, attend in calls:
+            yield way(f"{label} {str(dtype).removeprefix('torch.')}", attend, dtype, learned)

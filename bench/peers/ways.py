@@ -11,10 +11,18 @@ import numpy as np
 from workload import Array, Workload
 
 
+class Gradients(NamedTuple):
+    q: Array
+    k: Array
+    v: Array
+    bias: Array | None = None  # [heads, queries, keys], or for a relative bias that or [heads, diagonals]
+
+
 class Way(NamedTuple):
     label: str
     run: Callable[[int], object]  # attends over the K/V copy with this index
     result: Callable[[], Array]  # the last output, as [batch, heads, queries, dim]
+    gradients: Callable[[], Gradients] | None = None  # the last ones, of a training step
 
 
 Contender = Callable[[Workload, Array, Array, Array, int], Iterator[Way]]  # workload, Q, K, V, threads

@@ -14,6 +14,7 @@ Array = npt.NDArray[Any]
 
 SOFTCAP = 50.0
 RULE_SLOPE = 1 / 64  # the user's rule is score - RULE_SLOPE * |query - key|
+DROPOUT = 0.1
 COLD_BYTES = 192 << 20  # a decode step finds its cache in DRAM, so rotate over this much
 
 
@@ -30,11 +31,25 @@ class Workload:
     dtype: str  # f32, bf16 or f16
     causal: int  # the last query lines up with the last key
     window: int  # earlier keys that a query sees beside its own; 0 for all
-    extra: str  # "", padding, packed, alibi, softcap, bias, rule or backward
+    extra: str  # "", padding, packed, alibi, softcap, bias, rule, or one that is_training
 
     @property
     def is_decode(self) -> bool:
         return self.queries <= 16 < self.keys
+
+    @property
+    def is_training(self) -> bool:
+        """Forward and backward: plain, with dropout, or with a learned bias."""
+        return self.extra in ("backward", "dropout") or self.learns_bias
+
+    @property
+    def learns_bias(self) -> bool:
+        """A dense one, or one number for each head and distance."""
+        return self.extra in ("learned", "relative")
+
+    @property
+    def has_dense_bias(self) -> bool:
+        return self.extra == "bias" or self.learns_bias
 
     @property
     def is_ragged(self) -> bool:
@@ -56,7 +71,7 @@ class Workload:
         """Useful work only: masked pairs do not count. Backward adds five products to two."""
         seen = np.broadcast_to(self.visible(), (self.batch, 1, self.queries, self.keys))
         pairs = sum(seen[b, 0, :rows].sum() for b, rows in enumerate(self.query_lengths()))
-        return (14 if self.extra == "backward" else 4) * float(pairs) * self.heads * self.dim
+        return (14 if self.is_training else 4) * float(pairs) * self.heads * self.dim
 
     def key_lengths(self) -> Array:
         shortest = self.keys // 8 if self.is_ragged else self.keys
@@ -75,8 +90,17 @@ class Workload:
         positions = np.arange(self.keys - self.queries, self.keys, dtype=np.int32)
         return positions[:, None] - np.arange(self.keys, dtype=np.int32)
 
+    def diagonals(self) -> Array:
+        """[queries, keys]: each pair's place in relative_bias."""
+        return self.keys - 1 - self.distance()
+
+    def relative_bias(self) -> Array:
+        return np.random.default_rng(1).standard_normal((self.heads, self.queries + self.keys - 1), np.float32)
+
     def dense_bias(self) -> Array:
-        """[1, heads, queries, keys], exact in float16, which is how ggml takes it."""
+        """[1, heads, queries, keys], for inference exact in float16, which is how ggml takes it."""
+        if self.extra == "relative":
+            return np.take(self.relative_bias(), self.diagonals(), axis=1)[None]
         values = np.random.default_rng(1).standard_normal((1, self.heads, self.queries, self.keys), np.float32)
         return values.astype(np.float16).astype(np.float32)
 
@@ -98,7 +122,7 @@ class Workload:
             bias = bias - self.slopes()[:, None, None] * np.abs(self.distance()).astype(np.float32)
         if self.extra == "rule":
             bias = bias - RULE_SLOPE * np.abs(self.distance()).astype(np.float32)
-        if self.extra == "bias":
+        if self.has_dense_bias:
             bias = bias + self.dense_bias()
         return bias if bias.any() else None
 
@@ -109,6 +133,11 @@ class Workload:
         kv_shape = (self.batch, self.kv_heads, self.keys, self.dim)
         arrays = [rng.standard_normal(s, np.float32) for s in (q_shape, kv_shape, kv_shape)]
         return tuple(to_float32(narrowed(a, self.dtype)) for a in arrays)
+
+    def d_out(self) -> Array:
+        """The gradient that a training step is given, like Q."""
+        values = np.random.default_rng(2).standard_normal((self.batch, self.heads, self.queries, self.dim), np.float32)
+        return to_float32(narrowed(values, self.dtype))
 
     def error(self, q: Array, k: Array, v: Array, out: Array) -> float:
         """Relative L2 error of sampled rows of `out` against float64."""
