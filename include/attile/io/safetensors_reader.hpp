@@ -127,11 +127,12 @@ class Safetensors {
     const detail::FileBytes file = detail::map_file("Safetensors", path);
     context_ = file.context;
     if (path.extension() != ".json") {
-      contents_ = detail::parse_safetensors(file);
+      contents_ = detail::parse_safetensors(mapped_.emplace_back(file));
       return;
     }
     for (const auto& [shard_name, names] : detail::parse_shard_index(file)) {
-      auto shard = detail::parse_safetensors(detail::map_file("Safetensors", path.parent_path() / shard_name));
+      mapped_.push_back(detail::map_file("Safetensors", path.parent_path() / shard_name));
+      auto shard = detail::parse_safetensors(mapped_.back());
       contents_.metadata.merge(shard.metadata);
       for (const std::string& name : names) {
         if (!shard.arrays.contains(name)) context_.about(name).fail({"it is not in its shard, ", shard_name});
@@ -150,6 +151,11 @@ class Safetensors {
     return found->second;
   }
 
+  /// Takes the pages that were read out of the process's memory. Arrays and views stay valid.
+  void release_pages() const {
+    for (const detail::FileBytes& file : mapped_) detail::release_pages(file);
+  }
+
   // From a temporary these are copies, which cannot dangle.
   std::map<std::string, StoredArray> arrays() const&& { return contents_.arrays; }
   std::map<std::string, std::string> metadata() const&& { return contents_.metadata; }
@@ -158,6 +164,7 @@ class Safetensors {
  private:
   detail::FileContext context_;
   detail::SafetensorsContents contents_;
+  std::vector<detail::FileBytes> mapped_;
 };
 
 }  // namespace attile

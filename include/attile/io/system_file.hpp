@@ -51,6 +51,11 @@ inline FileBytes map_file(const char* function, const std::filesystem::path& pat
   return {context, {static_cast<const char*>(start), size}, owner};
 }
 
+/// For what map_file() gave, and nothing else. The bytes stay valid: they are read from the file again when touched.
+inline void release_pages(const FileBytes& mapped) {
+  ::madvise(const_cast<char*>(mapped.bytes.data()), mapped.bytes.size(), MADV_DONTNEED);
+}
+
 /// Writes under a temporary name. Until commit() succeeds, whatever was at the path stays as it was.
 class AtomicFile {
  public:

@@ -148,11 +148,11 @@ class StateDict {
     }
   }
 
-  /// Pages that were read stay in the process's memory while their file is mapped, so it is mapped afresh.
+  /// Pages that were read would otherwise stay in the process's memory while their file is mapped.
   void release_pages(Index bytes_read) {
     touched_ += bytes_read;
     if (touched_ < Index{2} << 20) return;
-    files_ = Safetensors(path_);
+    files_.release_pages();
     touched_ = 0;
 #ifdef __GLIBC__
     ::malloc_trim(0);  // so do freed copies that lie between parameters in the heap
