@@ -57,13 +57,18 @@ inline void check_json_size(const FileContext& file, std::size_t bytes) {
   if (bytes > max_json_bytes) file.fail({"its JSON has ", bytes, " bytes; the limit is ", max_json_bytes});
 }
 
-inline Json parse_json_object(const FileContext& file, std::string_view text) {
+inline Json parse_json(const FileContext& file, std::string_view text) {
   check_json_size(file, text.size());
   JsonChecker checker(file);
   Json::sax_parse(text, &checker);
-  Json object = Json::parse(text);
+  Json value = Json::parse(text);
+  if (value.is_object() && value.size() != checker.top_level_keys()) file.fail({"its JSON gives one name twice"});
+  return value;
+}
+
+inline Json parse_json_object(const FileContext& file, std::string_view text) {
+  Json object = parse_json(file, text);
   if (!object.is_object()) file.fail({"its JSON is not an object"});
-  if (object.size() != checker.top_level_keys()) file.fail({"its JSON gives one name twice"});
   return object;
 }
 

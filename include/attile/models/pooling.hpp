@@ -40,10 +40,7 @@ inline Pooling read_pooling(const char* function, const Folder& folder) {
   Pooling pooling;
   if (!std::filesystem::exists(folder.path() / "modules.json")) return pooling;
   const FileBytes file = map_file(function, folder.path() / "modules.json");
-  check_json_size(file.context, file.bytes.size());
-  JsonChecker checker(file.context);
-  Json::sax_parse(file.bytes, &checker);
-  for (const Json& entry : Json::parse(file.bytes)) {
+  for (const Json& entry : parse_json(file.context, file.bytes)) {
     Config step(file.context, entry);
     const std::string type = step.text("type");
     if (type.ends_with(".Pooling")) {
