@@ -71,6 +71,17 @@ TEST_F(Folders, EndIdsComeFromEitherConfig) {
   EXPECT_EQ(load_llama(folder).end_ids, Ids{7});
 }
 
+TEST_F(Folders, AMissingEndIdIsTheArchitecturesOwn) {
+  for (const auto& [name, usual] :
+       std::map<std::string, Ids>{{"gpt2", {50256}}, {"t5", {1}}, {"llama", {2}}, {"qwen2", {}}}) {
+    const std::string folder = copy_of(name, R"({"eos_token_id": null})");  // which removes the key
+    std::filesystem::remove(path("generation_config.json"));
+    EXPECT_EQ(load_language_model(folder).end_ids, usual) << name;
+    put("config.json", R"({"eos_token_id": null,)" + contents("config.json").substr(1));
+    EXPECT_EQ(load_language_model(folder).end_ids, Ids{}) << name;
+  }
+}
+
 TEST_F(Folders, EveryTensorIsAccountedFor) {
   const auto load = [&] { load_t5(path("")); };
   copy_of("t5");
@@ -99,6 +110,20 @@ TEST_F(Folders, TiedWeightsAreKeptOnceUnderEitherName) {
     EXPECT_FALSE(model.head);
     EXPECT_TRUE(same_bits(model.words.weight.values(), table));
   }
+}
+
+TEST_F(Folders, ACheckpointReplacedWhileItLoadsIsNotMixedWithTheNewOne) {
+  const auto save = [&](float value) {
+    const auto large = full<float>({1024, 600}, value);  // enough that its pages are released
+    SafetensorsWriter writer;
+    for (const char* name : {"a", "b"}) writer.add(name, large);
+    writer.save(path("model.safetensors"));
+  };
+  save(1);
+  StateDict state(path(""));
+  save(2);
+  const auto old = full<float>({1024, 600}, 1);
+  for (const char* name : {"a", "b", "a"}) EXPECT_TRUE(same_bits(state.tensor<float, 2>(name), old)) << name;
 }
 
 TEST_F(Folders, UnalignedWeightsLoad) {

@@ -63,10 +63,12 @@ class Folder {
     if (name == "silu" || name == "swish") return Activation::silu;
     config.refuse(key, "only relu, gelu, gelu_new and silu are supported");
   }
-  /// generation_config.json's, or else config.json's.
-  std::vector<Index> token_ids(const std::string& key) {
+  /// generation_config.json's, or else config.json's, which may be null for none; or else the architecture's `usual`
+  /// ones.
+  std::vector<Index> token_ids(const std::string& key, const std::vector<Index>& usual = {}) {
     std::optional<Config> generation = other_config("generation_config.json");
-    return (generation && generation->has(key) ? *generation : config).ids(key);
+    if (generation && generation->has(key)) return generation->ids(key);
+    return config.has(key) || config.is_explicit_null(key) ? config.ids(key) : usual;
   }
 
   /// `start` if the names have it: a model with a head keeps its body under a prefix.

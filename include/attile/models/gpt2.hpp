@@ -26,7 +26,7 @@ inline LanguageModel load_gpt2(const std::filesystem::path& path, const LoadOpti
 
   LanguageModel model;
   model.context_length = config.size("n_positions", 1024);
-  model.end_ids = folder.token_ids("eos_token_id");
+  model.end_ids = folder.token_ids("eos_token_id", {50256});
   model.words = Embedding(config.size("vocab_size", 50257), width, uninitialized);
   model.positions = Embedding(model.context_length, width, uninitialized);
   model.decoder.final_norm = Norm(width, block.norm, uninitialized);

@@ -73,7 +73,7 @@ inline LanguageModel load_llama(const std::filesystem::path& path, const LoadOpt
 
   LanguageModel model;
   model.context_length = detail::scaled_context(block.attention.rope->scaling, max_positions);
-  model.end_ids = folder.token_ids("eos_token_id");
+  model.end_ids = folder.token_ids("eos_token_id", type == "qwen2" ? std::vector<Index>{} : std::vector<Index>{2});
   model.words = Embedding(config.size("vocab_size"), width, uninitialized);
   model.decoder.final_norm = Norm(width, block.norm, uninitialized);
   folder.accept_config();

@@ -78,7 +78,7 @@ inline LanguageModel load_t5(const std::filesystem::path& path, const LoadOption
   if (config.flag("scale_decoder_outputs", tied)) model.logit_scale = 1 / std::sqrt(static_cast<float>(width));
   const std::vector<Index> start = folder.token_ids("decoder_start_token_id");
   model.start_id = start.empty() ? config.size("pad_token_id", 0, 0) : start[0];
-  model.end_ids = folder.token_ids("eos_token_id");
+  model.end_ids = folder.token_ids("eos_token_id", {1});
   folder.accept_config();
 
   model.head =
