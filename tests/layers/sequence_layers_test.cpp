@@ -148,8 +148,39 @@ TEST(Stack, AnErrorLeavesTheCacheAndTheOutputAlone) {
   EXPECT_TRUE(is_refused([&] { run({}, {cache, {}, x}); }, {"0 entries for 1 sequences"}));
   EXPECT_TRUE(is_refused([&] { run({}, {cache.layers[0], {id}, x}); }, {"1 layers", "needs 2"}));
   EXPECT_TRUE(is_refused([&] { run({.key_lengths = {3}}, {cache, {id}, x}); }, {"query_lengths"}));
+  const Options packed{.key_lengths = {1, 2}, .packed = true};
+  EXPECT_TRUE(is_refused([&] { run({}, {cache, {id}, x, packed}); }, {"x must be packed too"}));
   for (const KVCache& layer : cache.layers) EXPECT_EQ(layer.length(id), 3);
+  cache.layers[1].truncate(id, 2);
+  EXPECT_TRUE(is_refused([&] { run({}, {cache, {id}, x}); }, {"out of step", "3 tokens in one and 2"}));
   EXPECT_TRUE(same_bits(out, x));
+}
+
+TEST(StackCache, AFailureLeavesEveryLayerAsItWas) {
+  Stack stack = make(BlockKind::encoder, styles(true)[0]);
+  stack.layers[1] = make(BlockKind::encoder, styles(true)[1]).layers[1];  // only the later layer slides, as in Qwen2
+  const auto x = randn<float>({20, width}, 1);
+  StackCache cache = stack.make_cache({.page_tokens = 4});
+  const SequenceId id = cache.add_sequence();
+  for (int i = 0; i < 2; ++i) stack(x, {}, {cache, {id}});
+  EXPECT_TRUE(is_refused([&] { cache.truncate(id, 5); }, {"slid out"}));
+  for (const KVCache& layer : cache.layers) EXPECT_EQ(layer.length(id), 40);
+
+  for (long allowed = 0; !succeeds_with_allocations(allowed, [&] { cache.fork(id); });) ++allowed;
+  EXPECT_EQ(cache.layers[0].sequences().size(), 2U);
+  EXPECT_EQ(cache.layers[0].sequences(), cache.layers[1].sequences());
+
+  const auto give_up = [](Index /*layers*/) -> double { throw std::runtime_error("the caller's own"); };
+  Floats out = x;
+  EXPECT_THROW(stack.forward_until(out, x, give_up, 0.5, {}, {cache, {id}}), std::runtime_error);
+  for (const KVCache& layer : cache.layers) EXPECT_EQ(layer.length(id), 40);
+
+  StackCache small = stack.make_cache();
+  small.layers[1] =
+      stack.layers[1].attention.make_cache({.page_tokens = 4, .memory_limit = cache.layers[1].page_bytes()});
+  const SequenceId other = small.add_sequence();
+  EXPECT_THROW(stack(x, {}, {small, {other}}), CacheFull);
+  EXPECT_EQ(small.bytes_in_use(), 0);
 }
 
 TEST(Stack, ExitsEarlyAndKeepsTheCacheInStep) {

@@ -111,6 +111,9 @@ class Block : public detail::SequenceLayer<Block> {
     cross = context.cross;
     cross.packed = cross.packed || own.packed;
     if (cross.query_lengths.empty()) cross.query_lengths = detail::lengths_of(own);
+    if (cross.packed && cross.query_lengths.empty()) {
+      detail::fail(name, {"the source is packed, so x must be packed too, with its lengths"});
+    }
     if (cross.packed && cross.key_lengths.empty()) {
       detail::fail(name, {"packed sequences need the source's lengths in Context::cross.key_lengths"});
     }

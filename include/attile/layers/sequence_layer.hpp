@@ -85,7 +85,12 @@ void keeping_cache_on_error(const char* function, const Context& context, std::s
   const Spare<std::vector<Index>> lengths;
   lengths->clear();
   for (const KVCache& cache : caches) {
-    for (const SequenceId id : context.sequences) lengths->push_back(cache.length(id));
+    for (const SequenceId id : context.sequences) {
+      lengths->push_back(cache.length(id));
+      if (lengths->back() == caches[0].length(id)) continue;
+      fail(function, {"the cache's layers are out of step: sequence ", static_cast<Index>(id), " has ",
+                      caches[0].length(id), " tokens in one and ", lengths->back(), " in another"});
+    }
   }
   try {
     step();
