@@ -40,6 +40,11 @@ TEST(Bert, EmbedsEachSentenceAsIfAloneOnAnyThreads) {
   }
 }
 
+TEST(Bert, NoIdsGiveNoRows) {
+  const Bert model = load_bert(checkpoint("bert"));
+  EXPECT_EQ(model.logits(model.hidden({})).shape(), (Shape<2>{0, 37}));
+}
+
 TEST(Bert, RefusesBadInput) {
   const Bert model = load_bert(checkpoint("bert_bare"));
   EXPECT_TRUE(is_refused([&] { model.hidden({1, 37}); }, {"id 37", "37 rows"}));
@@ -49,8 +54,7 @@ TEST(Bert, RefusesBadInput) {
   EXPECT_TRUE(is_refused([&] { model.embed({Ids{1}, Ids{}}); }, {"sentence 1 has 0"}));
   EXPECT_TRUE(is_refused([&] { model.embed({Ids(49)}); }, {"49 tokens", "48"}));
   EXPECT_TRUE(is_refused([&] { model.embed({Ids{-1}}); }, {"id -1"}));
-  const auto hidden = model.hidden({1});
-  EXPECT_TRUE(is_refused([&] { model.logits(hidden); }, {"no masked-word head"}));
+  EXPECT_TRUE(is_refused([&] { model.logits(model.hidden({1})); }, {"no masked-word head"}));
 }
 
 using BertPooling = EditedCheckpoint;

@@ -60,6 +60,14 @@ TEST(LanguageModel, KeepsTheWeightsInTheTypeAskedFor) {
   }
 }
 
+TEST(LanguageModel, NoIdsGiveNoRows) {
+  for (const char* name : {"gpt2", "llama"}) {
+    const LanguageModel model = load_language_model(checkpoint(name));
+    EXPECT_EQ(model.logits(model.hidden({})).shape(), (Shape<2>{0, 37})) << name;
+  }
+  EXPECT_EQ(load_t5(checkpoint("t5")).encode({}).shape(), (Shape<2>{0, 16}));
+}
+
 TEST(LanguageModel, RefusesBadInput) {
   const LanguageModel model = load_llama(checkpoint("llama"));
   EXPECT_TRUE(is_refused([&] { model.hidden({37}); }, {"id 37"}));

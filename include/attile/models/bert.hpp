@@ -59,9 +59,11 @@ struct Bert {
   }
 
   /// The masked-word head: from rows of hidden() to [rows, vocabulary].
-  Tensor<float, 2> logits(const View<const float, 2>& states, const Threading& threading = {}) const {
+  template <Array X>
+  Tensor<float, 2> logits(const X& states, const Threading& threading = {}) const {
     if (!head) detail::fail("Bert::logits", {"this checkpoint has no masked-word head"});
-    const Tensor<float, 2> x = head->norm(head->transform(states, threading), threading);
+    const detail::Input<X> input(states);
+    const Tensor<float, 2> x = head->norm(head->transform(input.view(), threading), threading);
     Tensor<float, 2> out({x.shape(0), words.rows()}, uninitialized);
     (head->words ? *head->words : words).logits_into(out, x, threading, head->bias);
     return out;

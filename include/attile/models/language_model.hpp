@@ -52,8 +52,10 @@ struct LanguageModel {
   }
 
   /// From rows of hidden() to [rows, vocabulary].
-  Tensor<float, 2> logits(const View<const float, 2>& states, const Threading& threading = {}) const {
-    Tensor<float, 2> out = (head ? *head : words).logits(states, threading);
+  template <Array X>
+  Tensor<float, 2> logits(const X& states, const Threading& threading = {}) const {
+    const detail::Input<X> input(states);
+    Tensor<float, 2> out = (head ? *head : words).logits(input.view(), threading);
     if (logit_scale != 1) out.array() *= logit_scale;
     return out;
   }

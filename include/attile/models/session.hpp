@@ -55,7 +55,7 @@ class Session {
   Index layers_run() const { return layers_run_; }
 
   /// Reads more tokens, and returns the logits of the one that follows, which are valid until the next call.
-  /// Bad ids, or too many, are refused before any is read.
+  /// Bad ids, or too many, are refused before any is read. If memory runs out, length() counts the chunks that were.
   std::span<const float> feed(List<Index> ids) {
     if (ids.empty()) detail::fail("Session::feed", {"ids is empty"});
     detail::check_ids("Session::feed", ids, model_->words.rows());
