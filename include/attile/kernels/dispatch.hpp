@@ -26,5 +26,5 @@
 #define ATTILE_FOR_ISA(isa, ...) \
   ((isa) == Isa::avx512 ? &avx512::__VA_ARGS__ : (isa) == Isa::avx2 ? &avx2::__VA_ARGS__ : &portable::__VA_ARGS__)
 #else
-#define ATTILE_FOR_ISA(isa, ...) (static_cast<void>(isa), &portable::__VA_ARGS__)
+#define ATTILE_FOR_ISA(isa, ...) (static_cast<void>(isa), decltype(&portable::__VA_ARGS__){&portable::__VA_ARGS__})
 #endif

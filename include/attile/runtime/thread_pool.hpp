@@ -61,7 +61,7 @@ class ThreadPool {
 
   struct Worker {
     // The mailbox is one cache line, and the only one that passes between the two cores.
-    alignas(128) std::atomic<int> state{idle};
+    alignas(128) std::atomic<int> state{running};
     int index = 0;
     const TaskRef* task = nullptr;
 
@@ -80,6 +80,7 @@ class ThreadPool {
     }
     void serve() {
       schedule_as_main_thread();
+      state.store(idle, std::memory_order_release);
       for (auto awake_until = std::chrono::steady_clock::now() + spin_time;;) {
         const int seen = state.load(std::memory_order_acquire);
         if (seen == stopping) return;
@@ -129,6 +130,8 @@ class ThreadPool {
         workers_ = workers;  // don't ask again on every call
         break;
       }
+      // A starting thread may allocate, which must not fall in a later call.
+      while (worker->state.load(std::memory_order_acquire) != idle) std::this_thread::yield();
       worker->next = first_;
       first_ = worker;
     }

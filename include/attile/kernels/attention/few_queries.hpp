@@ -108,7 +108,8 @@ class FewQueries {
       paces_ = {pace(7, squares, key_vectors_, 16), pace(2, rows, 1), pace(2, 1, block_keys / 8),
                 pace(loops_.paired ? 5 : 7, tiles, loops_.paired ? block_keys / 2 : block_keys, 16)};
       if (transposes_keys())
-        paces_.dots = {pace(7, vectors_of(block_keys), 2 + 2 * key_vectors_).bytes, loops_.lanes() / 4};
+        paces_.dots = {pace(7, vectors_of(block_keys), 2 + 2 * key_vectors_).bytes,
+                       std::max<Index>(loops_.lanes() / 4, 1)};
     }
   }
 
