@@ -18,6 +18,7 @@ enum class ProductMethod : std::uint8_t {
 struct ProductBlocking {
   ProductMethod method;
   Index rows, columns, depth;
+  bool may_round_b = false;  // to bf16, if a is bf16 and that is faster
 };
 
 struct ProductBlock {

@@ -98,7 +98,8 @@ void multiply_panels(const detail::ProductBlock& block, const detail::ProductScr
   const Index rows = block.a.rows, depth = block.a.columns, columns = block.b.columns;
   const Index slice = block.blocking.depth, strip = scratch.strip;
   const Index panels = detail::ceil_div(columns, tile.vectors * lanes<Real>);
-  const bool paired = has_bf16_dot(isa) && block.a.template holds<bf16>() && block.b.template holds<bf16>() &&
+  const bool paired = has_bf16_dot(isa) && block.a.template holds<bf16>() &&
+                      (block.b.template holds<bf16>() || block.blocking.may_round_b) &&
                       (block.a.has_dense_rows() ? block.a.row_step % 4 == 0 : block.a.row_step == 2) && depth % 2 == 0;
   for (Index k = 0; k < depth; k += slice) {
     const Plane b = block.b.block(k, 0, slice, columns);

@@ -40,6 +40,9 @@ struct GradientLoops {
   void (*drop)(const Dropping<Real>&);
   void (*activation)(const ActivationGradient<Real>&);
   void (*norm)(const NormGradient<Real>&);
+  /// Where has_bf16_dot(): dense bf16 rows become panels of `width` columns, with a line for each two rows. The panel
+  /// at column c starts at to + c * spacing. A last odd row is paired with zeros.
+  void (*pair_rows)(const Plane& from, Real* to, Index width, Index spacing);
 };
 
 }  // namespace attile::detail

@@ -99,5 +99,27 @@ void norm_gradient(const detail::NormGradient<Real>& task) {
 }
 
 template <class Real>
+void pair_into_panels([[maybe_unused]] const Plane& from, [[maybe_unused]] Real* to, [[maybe_unused]] Index width,
+                      [[maybe_unused]] Index spacing) {
+  if constexpr (isa == Isa::avx512 && std::is_same_v<Real, float>) {
+    constexpr Index band = 8;  // more rows than this may all fall in one set of L1
+    for (Index top = 0; top < from.rows; top += band) {
+      const Plane rows = from.block(top, 0, band, from.columns);
+      for (Index left = 0; left < rows.columns; left += width) {
+        for (Index i = 0; i < std::min(width, rows.columns - left); i += lanes<Real>) {
+          const Index count = rows.columns - left - i;
+          Real* line = to + left * spacing + top / 2 * width + i;
+          for (Index row = 0; row < rows.rows; row += 2, line += width) {
+            const bf16* const first = reinterpret_cast<const bf16*>(rows.row(row)) + left + i;
+            const Vec<Real> second = row + 1 < rows.rows ? load(first + rows.row_step / 2, count) : Vec<Real>{};
+            store(line, round_pairs(load(first, count), second));
+          }
+        }
+      }
+    }
+  }
+}
+
+template <class Real>
 inline constexpr detail::GradientLoops<Real> gradient_table{drop_rows<Real>, activation_gradient<Real>,
-                                                            norm_gradient<Real>};
+                                                            norm_gradient<Real>, pair_into_panels<Real>};

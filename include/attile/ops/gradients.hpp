@@ -2,6 +2,7 @@
 #pragma once
 
 #include "attile/kernels/row_gradients.hpp"
+#include "attile/ops/paired_product.hpp"
 #include "attile/ops/product_plan.hpp"
 #include "attile/ops/zip_rows.hpp"
 
@@ -10,6 +11,7 @@ namespace attile::detail::inline ATTILE_BUILD {
 /// Whether a result replaces what its array holds.
 enum class Write : bool { over, add };
 
+/// Beside a bf16 a, b may be rounded to bf16 as it is packed.
 template <class Real>
 void multiply_planes(const Plane& out, const Plane& a, const Plane& b, Write write, const Threading& threading) {
   const auto whole = [](const Plane& plane) {
@@ -21,32 +23,90 @@ void multiply_planes(const Plane& out, const Plane& a, const Plane& b, Write wri
     view.strides = {0, 0, plane.rows > 1 ? plane.row_step : 0, plane.columns > 1 ? plane.step : 0};
     return view;
   };
-  ProductPlan<Real>(whole(out), whole(a), whole(b)).run(threading, write == Write::add);
+  ProductPlan<Real>(whole(out), whole(a), whole(b)).run(threading, write == Write::add, true);
+}
+
+/// A row that repeats one number.
+template <class Real>
+Plane repeated(Real& number, Index count) {
+  Plane row = Plane::dense(&number, 1, count, 0);
+  row.step = 0;
+  return row;
 }
 
 /// Adds every row to `sums`, which is one row, or has no data.
 template <class Real>
 void add_rows(const Plane& sums, const Plane& rows, const Threading& threading) {
   Real one = 1;
-  Plane ones = Plane::dense(&one, 1, rows.rows, 0);
-  ones.step = 0;
-  if (sums.data) multiply_planes<Real>(sums, ones, rows, Write::add, threading);
+  if (sums.data) multiply_planes<Real>(sums, repeated(one, rows.rows), rows, Write::add, threading);
 }
 
 /// For out = x * weights^T + bias: d_x = d_out * weights, d_weights += d_out^T * x, and d_bias += d_out's rows.
+struct ProjectionGradient {
+  Plane d_x, d_weights, d_bias, d_out, x, weights;
+  Write write;  ///< for d_x
+};
+
+/// Each product in turn is shared among the threads.
+template <class Real>
+void backward_by_products(const ProjectionGradient& job, const Threading& threading) {
+  const Plane &x = job.x, &d_out = job.d_out;
+  add_rows<Real>(job.d_bias, d_out, threading);
+  if (can_add_paired(d_out, x)) {
+    add_paired_product<Real>(job.d_weights, d_out, x, threading);
+  } else {
+    multiply_planes<Real>(job.d_weights, d_out.transposed(), x, Write::add, threading);
+  }
+  multiply_planes<Real>(job.d_x, d_out, job.weights, job.write, threading);
+}
+
+/// For small weights, where moving tokens between cores would cost as much as multiplying them. A task does all three
+/// products for a run of tokens, and the runs' sums, which the shapes alone decide, are then added up in order.
+template <class Real>
+void backward_by_tokens(const ProjectionGradient& job, const Threading& threading) {
+  constexpr Index longest = 256, widest = 768 / sizeof(Real);
+  const Index tokens = job.x.rows, inputs = job.x.columns, outputs = job.d_out.columns, size = inputs * outputs;
+  const Index run = round_up(ceil_div(tokens, round_up(ceil_div(tokens, longest), 2)), 16);
+  const Index runs = ceil_div(tokens, run), spacing = round_up(size + outputs, 16);
+  const Scratch memory(runs * spacing * Index{sizeof(Real)});
+  auto* const sums = reinterpret_cast<Real*>(memory.data());
+
+  const ProductBlocking panels{ProductMethod::panels, longest, widest, longest, true};
+  const ProductBlocking one_row{ProductMethod::by_rows, 1, widest, longest};
+  const auto kernel = kernels::product_kernel<Real>(active_isa());
+  Arena sizing;
+  const ProductScratch<Real> unused(sizing, panels);
+  Team(threading, sizing.used()).run(runs, 2 * double(tokens * size), [&](Index task, std::byte* scratch) {
+    const auto multiply = [&](const Plane& out, const Plane& a, const Plane& b, ProductBlocking how, bool adds) {
+      for (Index left = 0; left < out.columns; left += widest) {
+        for (Index top = 0; top < out.rows; top += longest) {
+          kernel({out.block(top, left, longest, widest), a.block(top, 0, longest, a.columns),
+                  b.block(0, left, b.rows, widest), how, adds},
+                 scratch);
+        }
+      }
+    };
+    const auto part = [&](const Plane& all) { return all.block(task * run, 0, run, all.columns); };
+    const Plane d_out = part(job.d_out);
+    Real one = 1, *const own = sums + task * spacing;
+    if (job.d_bias.data)
+      multiply(Plane::dense(own + size, 1, outputs, 0), repeated(one, d_out.rows), d_out, one_row, false);
+    multiply(Plane::dense(own, outputs, inputs, inputs), d_out.transposed(), part(job.x), panels, false);
+    multiply(part(job.d_x), d_out, job.weights, panels, job.write == Write::add);
+  });
+  add_rows<Real>(Plane::dense(reinterpret_cast<Real*>(job.d_weights.data), 1, size, 0),
+                 Plane::dense(sums, runs, size, spacing), threading);
+  add_rows<Real>(job.d_bias, Plane::dense(sums + size, runs, outputs, spacing), threading);
+}
+
+/// d_weights is contiguous.
 template <class Real>
 void project_backward(const AnyView& d_x, Write write, const Plane& d_weights, const Plane& d_bias,
                       const AnyView& d_out, const AnyView& x, const Plane& weights, const Threading& threading) {
+  const bool is_small = weights.rows * weights.columns <= 128 * 512 && d_out.has_dense_rows();
   for_each_plane<3>({d_out, x, d_x}, [&](const std::array<Plane, 3>& planes) {
-    const auto [upstream, input, downstream] = planes;
-    add_rows<Real>(d_bias, upstream, threading);
-    // bf16 is multiplied two tokens at a time, so an odd one goes by itself.
-    const Index most = input.holds<bf16>() ? std::max<Index>(input.rows & -2, 1) : input.rows;
-    for (Index top = 0; top < input.rows; top += most) {
-      multiply_planes<Real>(d_weights, upstream.block(top, 0, most, upstream.columns).transposed(),
-                            input.block(top, 0, most, input.columns), Write::add, threading);
-    }
-    multiply_planes<Real>(downstream, upstream, weights, write, threading);
+    const ProjectionGradient job{planes[2], d_weights, d_bias, planes[0], planes[1], weights, write};
+    is_small&& job.x.rows >= 64 ? backward_by_tokens<Real>(job, threading) : backward_by_products<Real>(job, threading);
   });
 }
 

@@ -21,11 +21,12 @@ class ProductPlan {
     }
   }
 
-  /// With `adds`, out += a * b.
-  void run(const Threading& threading, bool adds = false) const {
+  /// With `adds`, out += a * b. `may_round_b` is ProductBlocking's.
+  void run(const Threading& threading, bool adds = false, bool may_round_b = false) const {
     if (out_.empty()) return;
     const FloatModeScope mode(Subnormals::kept);
     ProductBlocking blocking = largest_block();
+    blocking.may_round_b = may_round_b;
     Arena sizing;
     const ProductScratch<Real> unused(sizing, blocking);
     Team team(threading, sizing.used());

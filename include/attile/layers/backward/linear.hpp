@@ -6,8 +6,8 @@
 
 namespace attile::detail::inline ATTILE_BUILD {
 
-/// Up to three projections, as products with activations of type T read them. For bf16, float weights are rounded
-/// into scratch: one pass over them, which is little beside a batch's products, and no copy can go stale.
+/// Up to three projections, as forward products with activations of type T read them. For bf16, float weights are
+/// rounded into scratch: one pass over them, which is little beside a batch's products, and no copy can go stale.
 template <class T>
 class WorkingWeights {
  public:
@@ -63,10 +63,8 @@ void linear_forward(std::initializer_list<Projection> masters, const View<T, 3>&
 template <class T>
 void linear_backward(const Parameter& weight, Parameter& d_weight, Parameter& d_bias, const View<T, 3>& d_x,
                      Write write, const Tokens<T>& d_out, const Tokens<T>& x, const Threading& threading) {
-  const Projection master{weight.plane(Linear::name), {}, {}};
-  const WorkingWeights<T> working({&master, 1}, threading);
   project_backward<Accumulator<T>>(d_x, write, d_weight.plane(Linear::name), d_bias.plane(Linear::name), d_out, x,
-                                   (*working)[0].weights, threading);
+                                   weight.plane(Linear::name), threading);
 }
 template <class T>
 void linear_backward(const Linear& layer, Linear& gradients, const View<T, 3>& d_x, Write write, const Tokens<T>& d_out,

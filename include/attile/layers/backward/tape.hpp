@@ -115,7 +115,9 @@ class Tape : public detail::Recording<T> {
     const detail::Tokens<T> source(reinterpret_cast<const T*>(from.data), shape,
                                    {from.strides[1] / size, from.strides[2] / size, from.strides[3] / size});
     const Options& cross = is_attention ? options_ : context_.cross;
-    const detail::RealTokens keys{cross.key_lengths, cross.packed || options_.packed};
+    const bool packed = cross.packed || options_.packed;
+    const detail::RealTokens keys{packed && cross.key_lengths.empty() ? cross.query_lengths : cross.key_lengths,
+                                  packed};
     context_.source = keys.copy(this->keep(shape), source, threading);
     d_source_ = this->keep(shape);
   }
