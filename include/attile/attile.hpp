@@ -1,4 +1,5 @@
-// All of attile that needs only Eigen. The headers in io/ are included by name.
+// Tensors, attention, positions and the cache, which need only Eigen. So does layers.hpp, which is kept apart for its
+// compile time. The headers in io/, models/ and training/ are included by name.
 #pragma once
 
 #include "attile/attention/attention.hpp"

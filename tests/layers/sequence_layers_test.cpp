@@ -85,7 +85,7 @@ TEST(Stack, PackedAndPaddedSequencesAreAsIfAlone) {
   for (const StackConfig& config : styles(false)) {
     for (const BlockKind kind : {BlockKind::encoder, BlockKind::decoder}) {
       const Stack stack = make(kind, config);
-      const auto with = [&](const auto& memory, Options cross = {}) {
+      const auto with = [&](const auto& memory, const Options& cross = {}) {
         return kind == BlockKind::decoder ? Context{.source = memory, .cross = std::move(cross)} : Context{};
       };
       const auto all = x.reshape({32, width}), sources = source.reshape({8, width});

@@ -107,10 +107,10 @@ TEST(Activations, MatchEverywhere) {
 }
 
 TEST(Norm, MatchesAtAnyWidth) {
-  for (const Index width : {1, 15, 64, 65, 5000}) {
+  for (const Index columns : {1, 15, 64, 65, 5000}) {
     for (const NormKind kind : {NormKind::layer, NormKind::rms}) {
-      const Norm layer = with_random_vectors(Norm(width, {kind, width % 2 == 1, 1e-3}));
-      const auto x = randn<float>({19, width}, 1);
+      const Norm layer = with_random_vectors(Norm(columns, {kind, columns % 2 == 1, 1e-3}));
+      const auto x = randn<float>({19, columns}, 1);
       expect_formula(layer, x);
       expect_formula(layer, x.cast<double>());
       expect_formula(layer, x.cast<bf16>());
@@ -137,10 +137,10 @@ TEST(Norm, LosesNothingFarFromZero) {
 
 TEST(FeedForward, MatchesPlainAndGated) {
   for (std::size_t turn = 0; turn < 10; ++turn) {
-    const Index width = turn == 4 ? 1030 : 24;
-    FeedForward layer = with_random_vectors(FeedForward(width, {150, activations[turn % 5], turn<5, turn % 3> 0}));
+    const Index columns = turn == 4 ? 1030 : 24;
+    FeedForward layer = with_random_vectors(FeedForward(columns, {150, activations[turn % 5], turn<5, turn % 3> 0}));
     convert_parameters(layer, precisions[turn % 5]);
-    for (const Index tokens : {2, 70}) expect_formula(layer, randn<float>({tokens, width}, turn));
+    for (const Index tokens : {2, 70}) expect_formula(layer, randn<float>({tokens, columns}, turn));
   }
 }
 

@@ -109,8 +109,8 @@ class Round {
         dims_(job.k.dim() + job.v.dim()),
         plans_(arena_.take<SequencePlan>(max_sequences)),
         partials_{arena_.take<Real>(partial_capacity), arena_.take<Real>(partial_capacity),
-                  arena_.take<Real>(partial_capacity * kernels::padded_dim(job.v.dim())),
-                  kernels::padded_dim(job.v.dim())} {}
+                  arena_.take<Real>(partial_capacity * kernels::whole_vectors(job.v.dim())),
+                  kernels::whole_vectors(job.v.dim())} {}
 
   bool has_room() const { return count_ < max_sequences && partial_rows_ + max_partial_rows <= partial_capacity; }
 

@@ -116,7 +116,7 @@ void run_scores(const kernels::Job& job, const Extents& extents, bool as_weights
   Team team(
       {static_cast<int>(std::min<Index>(threads, most_tasks)), job.options->executor},
       kernels::ScoreRows<Real>::bytes(
-          task_rows > kernels::RowLayout::max_few_rows ? kernels::padded_dim(task_rows) : task_rows, extents.keys) +
+          task_rows > kernels::RowLayout::max_few_rows ? kernels::whole_vectors(task_rows) : task_rows, extents.keys) +
           kernels::Workspace<Real>::bytes(task_rows, job.k.dim(), 0));
   const Scratch plans(Round<Real>::bytes(job));
   while (!planner.done()) {

@@ -11,7 +11,7 @@ namespace attile::detail::inline ATTILE_BUILD {
 inline constexpr Index staged_tokens = 16;
 
 inline Index staging_bytes(const PageLayout& layout) {
-  return staged_tokens * kernels::padded_dim(std::max(layout.keys.dim, layout.values.dim)) * Index{sizeof(float)};
+  return staged_tokens * kernels::whole_vectors(std::max(layout.keys.dim, layout.values.dim)) * Index{sizeof(float)};
 }
 
 /// Calls visit(token, count, first row) for each short run of one head's tokens that lies in one page.
@@ -35,7 +35,7 @@ inline kernels::RowList list_rows(std::byte** starts, std::byte* first, Index ro
 inline void store_tokens(const PageBook& book, const PageHalf& half, const CachedSequence& sequence, Index head,
                          Range tokens, const AnyView& source, std::byte* from, const kernels::CacheLoops& loops,
                          float* staged) {
-  const Index step = kernels::padded_dim(half.dim);
+  const Index step = kernels::whole_vectors(half.dim);
   for_each_run(book, half, sequence, head, tokens, [&](Index token, Index count, std::byte* to) {
     std::byte* starts[staged_tokens];
     const Index row_step = source.strides[2];
@@ -55,7 +55,7 @@ inline Tensor<float, 3> load_tokens(const PageBook& book, const PageHalf& half, 
   Tensor<float, 3> out({book.options.kv_heads, sequence.length, half.dim});
   const Scratch memory(staging_bytes(book.layout));
   auto* const staged = reinterpret_cast<float*>(memory.data());
-  const Index step = kernels::padded_dim(half.dim);
+  const Index step = kernels::whole_vectors(half.dim);
   const Index page_tokens = book.options.page_tokens;
   for (Index head = 0; head < out.shape(0); ++head) {
     for (const Range held :

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "attile/io/safetensors_reader.hpp"
-#include "attile/layers.hpp"
+#include "attile/layers/transformer.hpp"
 
 #ifdef __GLIBC__
 #include <malloc.h>

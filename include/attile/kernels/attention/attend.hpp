@@ -32,7 +32,7 @@ ATTILE_NOINLINE void write_result(const Job& job, const Task<Real>& task, const 
   if (job.result == Result::state) {
     std::fill_n(factors, rows.count, Real(1));
   } else if (sinks.empty() && !task.partial) {
-    detail::invert_sums(states.sum, padded_dim(rows.count), factors);
+    detail::invert_sums(states.sum, whole_vectors(rows.count), factors);
   } else {
     for (Index row = 0; row < rows.count; ++row) {
       factors[row] =
@@ -75,7 +75,7 @@ ATTILE_NOINLINE void attend(const Job& job, const Task<Real>& task, const Loops<
   const States<Real>& total = context.memory.total;
   for (bool is_first = true; is_first || context.upcoming != context.no_block; is_first = false) {
     const States<Real>& states = is_first ? total : context.memory.states;
-    states.clear(padded_dim(rows));
+    states.clear(whole_vectors(rows));
     many.start(states);
     if (has_few) few.start(states);
     for (const Index span = context.upcoming / span_keys;
@@ -85,7 +85,7 @@ ATTILE_NOINLINE void attend(const Job& job, const Task<Real>& task, const Loops<
     }
     if (is_first && context.upcoming == context.no_block) direct = rows_written_from_lanes(context);
     many.write_sums({direct, rows + max_lanes}, states.weighted, states.step);
-    states.scale_maxima(padded_dim(rows), context.steps.unit());
+    states.scale_maxima(whole_vectors(rows), context.steps.unit());
     if (!is_first) merge_states(total, states, rows, job.v.dim());
   }
   if (task.partial) {

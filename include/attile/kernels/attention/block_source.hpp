@@ -27,7 +27,7 @@ class BlockSource {
         at_(task.sequence->keys),
         head_(task.kv_head),
         row_bytes_(source.dim() * size_in_bytes(loops.stored)),
-        scratch_step_(padded_dim(source.dim())),
+        scratch_step_(whole_vectors(source.dim())),
         converts_(source.int8_loops || source.rows.type != loops.stored || !source.rows.has_dense_rows()),
         shared_(task.panels.size() > 1) {}
 
@@ -84,10 +84,10 @@ class BlockSource {
   }
 
   /// The block in Real; if asked, with rows of whole vectors.
-  ATTILE_NOINLINE Matrix reals(bool whole_vectors = false) {
+  ATTILE_NOINLINE Matrix reals(bool in_whole_vectors = false) {
     if (is_staged_) return staged();
     read();
-    const bool long_enough = !whole_vectors || is_padded_ || loops_.rows.padded(source_.dim()) == source_.dim();
+    const bool long_enough = !in_whole_vectors || is_padded_ || loops_.rows.padded(source_.dim()) == source_.dim();
     if (loops_.stored == element_type_of<Real> && long_enough && can_stay()) return in_place();
     is_staged_ = true;
     loops_.rows.read(list(), memory_.staged, scratch_step_);

@@ -26,7 +26,7 @@ class FewQueries {
   Range rows() const { return rows_; }
 
   ATTILE_NOINLINE void read_queries(const RowList& q) const {
-    const Index step = padded_dim(dim_);
+    const Index step = whole_vectors(dim_);
     const RowList few{q.starts + rows_.begin, rows_.size(), dim_, q.step, q.type};
     if (loops_.paired) {
       loops_.copy_rows(few, reinterpret_cast<std::byte*>(memory_.row_queries), step * Index{sizeof(Real)});
@@ -58,16 +58,16 @@ class FewQueries {
   /// q.k for the shortest run of keys that holds `keys`.
   Tile<Real> multiply_keys(KeySet keys, Prefetcher& prefetcher) const {
     const Range span = context_.span_of(keys);
-    const bool encoded = reads_int8(context_.keys);
-    std::byte* const* k = encoded ? context_.keys.rows_as_they_are()
-                                  : context_.keys.rows(loops_.paired ? 2 * stored_bytes_ : stored_bytes_);
     prefetcher.set_pace(paces_.dots.bytes, paces_.dots.steps);
-    const Dots<Real> dots{rows_.size(), memory_.row_queries, padded_dim(dim_), k, span, key_vectors_, memory_.scores};
+    Dots<Real> dots{rows_.size(), memory_.row_queries, whole_vectors(dim_), nullptr,
+                    span,         key_vectors_,        memory_.scores};
     if (transposes_keys()) {
       multiply_transposed(dots, prefetcher);
-    } else if (!encoded) {
+    } else if (!reads_int8(context_.keys)) {
+      dots.k = context_.keys.rows(loops_.paired ? 2 * stored_bytes_ : stored_bytes_);
       loops_.dot_products(dots, prefetcher);
     } else if constexpr (std::is_same_v<Real, float>) {
+      dots.k = context_.keys.rows_as_they_are();
       context_.job.k.int8_loops->dot_products(dots, context_.job.k.int8, prefetcher);
     }
     return {memory_.scores, tile_keys, false, rows_, context_.block, span};
@@ -123,17 +123,18 @@ class FewQueries {
 
   /// Over a short dim, summing across the lanes for every row costs more than transposing the keys once.
   bool transposes_keys() const {
-    return rows_.size() > tile_shape(loops_.isa).short_rows && key_vectors_ > 0 && key_vectors_ <= 2 &&
-           (loops_.paired || loops_.stored == element_type_of<Real>);
+    return rows_.size() > tile_shape(loops_.isa).short_rows && key_vectors_ > 0 &&
+           key_vectors_ <= max_transposed_vectors;
   }
 
   ATTILE_NOINLINE void multiply_transposed(const Dots<Real>& dots, Prefetcher& prefetcher) const {
     const Index lanes = loops_.lanes();
-    const Index depth = dots.vectors * lanes;
-    Real* const lines = memory_.keys.staged;  // [dim][key]
-    const Index first = dots.keys.begin & -lanes;
+    const Index depth = loops_.paired ? dim_ / 2 : dim_;
+    const auto k = loops_.paired ? context_.keys.dim_pairs() : context_.keys.reals();
+    Real* const lines = memory_.key_lines;
+    const Index first = dots.keys.begin;
     for (Index key = first; key < dots.keys.end; key += lanes) {
-      loops_.rows.rows_to_lanes(dots.k + key, depth, lines + key, block_keys, nullptr, nullptr);
+      loops_.rows.transpose(k.at(key), k.step, dots.keys.end - key, depth, lines + key, tile_keys);
       prefetcher.tick();
       prefetcher.tick();
     }
@@ -141,7 +142,7 @@ class FewQueries {
       vectors = next_panel_vectors(loops_.isa, vectors_of(dots.keys.end - key), dots.rows);
       loops_.multiply(
           {dots.rows, depth, dots.q, dots.q_step, 1, dots.scores + key, tile_keys, nullptr, nullptr, &prefetcher},
-          {lines + key, block_keys}, vectors);
+          {lines + key, tile_keys}, vectors);
     }
   }
 

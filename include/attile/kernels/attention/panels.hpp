@@ -38,8 +38,8 @@ class Panels {
       begin()[i] = {rows,
                     {pattern.kept_run(queries).empty() ? sliding.begin : 0, sliding.end},
                     is_bare ? pattern.common_run(queries) : Range{},
-                    memory.lane_queries + i * width * padded_dim(dim_),
-                    memory.lane_sums + i * width * padded_dim(context.job.v.dim()),
+                    memory.lane_queries + i * width * whole_vectors(dim_),
+                    memory.lane_sums + i * width * whole_vectors(context.job.v.dim()),
                     false};
       row = rows.end;
     }
@@ -59,8 +59,8 @@ class Panels {
         } else {
           Real* const staged = context_.memory.row_queries;
           loops_.rows.read({from.starts + row, lanes, from.columns, from.step, from.type}, staged,
-                           padded_dim(from.columns));
-          loops_.rows.transpose(staged, padded_dim(from.columns), lanes, from.columns, to, width);
+                           whole_vectors(from.columns));
+          loops_.rows.transpose(staged, whole_vectors(from.columns), lanes, from.columns, to, width);
         }
       }
     }
@@ -164,7 +164,7 @@ class Panels {
   int lane_shift_;
   Index count_;
   union Storage {  // left unwritten past `count_`
-    Storage() {}
+    Storage() {}   // NOLINT(modernize-use-equals-default): that would be deleted
     Panel<Real> panels[max_task_panels];
   } storage_;
 };

@@ -10,11 +10,13 @@ namespace attile::kernels {
 inline constexpr Index max_panel_vectors = 3;
 inline constexpr Index max_panel_rows = max_panel_vectors * max_lanes;
 inline constexpr Index max_task_panels = 16;
+inline constexpr Index max_transposed_vectors = 2;
 
 /// A tile's keys, and room for a transpose to run a vector past them.
 inline constexpr Index tile_keys = block_keys + max_lanes;
 
-constexpr Index padded_dim(Index dim) { return (dim + max_lanes - 1) & -max_lanes; }
+/// Rounds up to whole vectors of any instruction set.
+constexpr Index whole_vectors(Index count) { return (count + max_lanes - 1) & -max_lanes; }
 
 template <class Real>
 struct Workspace {
@@ -28,9 +30,9 @@ struct Workspace {
   static constexpr Index prefetch_runs = 8 * block_keys;
 
   ATTILE_NOINLINE Workspace(Index rows, Index dim, Index value_dim, std::byte* memory) : arena(memory) {
-    rows = padded_dim(rows) + max_panel_rows;  // panels are read and laid out whole, even narrow ones
-    dim = padded_dim(dim);
-    value_dim = padded_dim(value_dim);
+    rows = whole_vectors(rows) + max_panel_rows;  // panels are read and laid out whole, even narrow ones
+    dim = whole_vectors(dim);
+    value_dim = whole_vectors(value_dim);
     query = arena.take<std::int32_t>(rows);
     head = arena.take<std::int32_t>(rows);
     starts = arena.take<std::byte*>(rows);
@@ -48,6 +50,7 @@ struct Workspace {
     slopes = arena.take<Real>(rows);
     dropout_keys = {arena.take<std::uint32_t>(rows), arena.take<std::uint32_t>(rows)};
     bias = arena.take<Real>(max_panel_rows * tile_keys);
+    key_lines = arena.take<Real>(max_transposed_vectors * max_lanes * tile_keys);
     rule_scores = arena.take<Real>(max_lanes * tile_keys);
   }
 
@@ -57,7 +60,7 @@ struct Workspace {
 
   /// How many panels a task may have, so that their queries and sums stay in the L2 cache.
   static Index panels_for(Index panel_rows, Index dim, Index value_dim) {
-    const Index panel_bytes = panel_rows * (padded_dim(dim) + padded_dim(value_dim) + 1) * Index{sizeof(Real)};
+    const Index panel_bytes = panel_rows * (whole_vectors(dim) + whole_vectors(value_dim) + 1) * Index{sizeof(Real)};
     return std::clamp<Index>((Index{256} << 10) / panel_bytes, 2, max_task_panels);
   }
 
@@ -81,6 +84,7 @@ struct Workspace {
   Real* slopes;
   std::array<std::uint32_t*, 2> dropout_keys;
   Real *bias, *rule_scores;
+  Real* key_lines;  ///< [dim][key], for a few rows over a short dim
 };
 
 }  // namespace attile::kernels

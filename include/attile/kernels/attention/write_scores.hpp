@@ -60,7 +60,7 @@ class ScoreRows {
 
  private:
   /// With room for a transpose to run past a row's end.
-  static Index step_for(Index keys) { return padded_dim(keys) + max_lanes; }
+  static Index step_for(Index keys) { return whole_vectors(keys) + max_lanes; }
 
   Context<Real>& context_;
   Real* scores_;
@@ -72,7 +72,7 @@ template <class Real>
 void write_scores(const Job& job, const Task<Real>& task, const Loops<Real>& loops, bool as_weights,
                   std::byte* scratch) {
   const Range real = task.sequence->pattern.keys();
-  const Index written_rows = task.panels.empty() ? task.rows().size() : padded_dim(task.rows().size());
+  const Index written_rows = task.panels.empty() ? task.rows().size() : whole_vectors(task.rows().size());
   Context<Real> context(job, task, loops, scratch + ScoreRows<Real>::bytes(written_rows, real.end));
   const ScoreRows<Real> scores(context, real.end, scratch);
   Panels<Real> panels(context);

@@ -54,7 +54,7 @@ class Differentiator {
   }
 
  private:
-  Index panel_size() const { return padded_dim(dim_) * panels_.width; }
+  Index panel_size() const { return whole_vectors(dim_) * panels_.width; }
   Real* d_q_of(const Panel<Real>& panel) { return task_.sums.d_q + (&panel - panels_.begin()) * panel_size(); }
 
   static RowList part_of(const RowList& rows, Index first, Index count) {
@@ -84,11 +84,11 @@ class Differentiator {
     panels_.read(q, &Panel<Real>::queries);
     for (Index row = 0; row < count; row += lanes) {
       Real* const reals = operand_rows(memory_.q_rows, row, dim_);
-      loops_.rows.read(part_of(q, row, lanes), reals, padded_dim(dim_));
+      loops_.rows.read(part_of(q, row, lanes), reals, whole_vectors(dim_));
       finish_operand(reals, memory_.q_rows, row, dim_);
     }
 
-    const Index step = padded_dim(value_dim_);
+    const Index step = whole_vectors(value_dim_);
     const RowList out = rows_.in(job_.out, at);
     std::byte* out_starts[max_task_panels * max_panel_rows];
     std::copy_n(out.starts, count, out_starts);
@@ -121,13 +121,13 @@ class Differentiator {
 
   /// Where a vector's worth of Q's or dO's rows are first read to, as Real.
   Real* operand_rows(Real* operand, Index row, Index dim) const {
-    return loops_.paired ? memory_.staged : operand + row * padded_dim(dim);
+    return loops_.paired ? memory_.staged : operand + row * whole_vectors(dim);
   }
 
   /// Makes those rows the B of a product over rows. Returns them as dense rows of the type that is multiplied.
   const Real* finish_operand(Real* reals, Real* operand, Index row, Index dim) const {
     const Index lanes = panels_.lanes;
-    const Index step = padded_dim(dim);
+    const Index step = whole_vectors(dim);
     const Index row_bytes = step * Index{sizeof(Real)};
     std::byte* starts[2 * max_lanes];
     loops_.rows.point(starts, reinterpret_cast<std::byte*>(reals), row_bytes, lanes);
@@ -182,7 +182,7 @@ class Differentiator {
   /// sums[key][dim] += tile[key][:] . operand[:][dim]
   void add_over_rows(const Tile<Real>& tile, const Real* operand, Index dim, Real* sums) const {
     const int halve = panels_.halve;
-    const Index step = padded_dim(dim);
+    const Index step = whole_vectors(dim);
     const Index depth = (std::min(tile.rows.end, rows_.count) - tile.rows.begin + halve) >> halve;
     if (loops_.paired) backward_.pair_rows(tile, memory_.row_pairs);
     const Real* a = (loops_.paired ? memory_.row_pairs : tile.scores) + tile.keys.begin * tile.step;
@@ -223,8 +223,8 @@ class Differentiator {
     for (const Panel<Real>& panel : panels_) {
       for (Index row = panel.rows.begin; row < panel.rows.end; row += panels_.lanes) {
         loops_.rows.lanes_to_rows(d_q_of(panel) + (row - panel.rows.begin), panels_.width, panels_.lanes, dim_,
-                                  memory_.staged, padded_dim(dim_));
-        loops_.rows.write(memory_.staged, padded_dim(dim_), scales,
+                                  memory_.staged, whole_vectors(dim_));
+        loops_.rows.write(memory_.staged, whole_vectors(dim_), scales,
                           part_of(d_q, row, std::min(panels_.lanes, rows_.count - row)));
       }
     }

@@ -43,9 +43,9 @@ struct BackwardTask : Task<Real> {
 template <class Real>
 struct BackwardWorkspace {
   BackwardWorkspace(Index rows, Index dim, Index value_dim, std::byte* memory) : arena(memory) {
-    rows = padded_dim(rows) + max_panel_rows;
-    dim = padded_dim(dim);
-    value_dim = padded_dim(value_dim);
+    rows = whole_vectors(rows) + max_panel_rows;
+    dim = whole_vectors(dim);
+    value_dim = whole_vectors(value_dim);
     q_rows = arena.take<Real>(rows * dim);
     d_out_rows = arena.take<Real>(rows * value_dim);
     for (Real** array : {&shift, &factor, &delta}) *array = arena.take<Real>(rows);

@@ -5,7 +5,8 @@
 
 template <Index Lanes, Index Quarter, Index Group, Index Odd>
 constexpr int picked_lane(Index lane) {
-  const Index span = Group < Quarter ? Quarter : Lanes;  // half of each span comes from each operand
+  Index span = Lanes;  // half of each span comes from each operand
+  if (Group < Quarter) span = Quarter;
   const Index at = lane % span % (span / 2);
   const Index operand = lane % span / (span / 2);
   return static_cast<int>(operand * Lanes + lane / span * span + (at / Group * 2 + Odd) * Group + at % Group);
