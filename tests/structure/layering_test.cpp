@@ -11,11 +11,12 @@ namespace {
 
 /// A folder may include itself and the folders of lower rows.
 const std::map<std::string, int> rows{
-    {"tensor", 0},    {"runtime", 1},   {"io", 2},       {"pattern", 3},      {"kernels", 4},     {"ops", 5},
-    {"positions", 5}, {"attention", 6}, {"cache", 7},    {"layers", 8},       {"variants", 9},    {"reference", 10},
-    {"models", 11},   {"training", 11}, {"inspect", 11}, {"distributed", 11}, {"attile.hpp", 12}, {"layers.hpp", 12}};
+    {"tensor", 0},    {"runtime", 1},   {"io", 2},       {"pattern", 3},      {"kernels", 4},  {"ops", 5},
+    {"positions", 5}, {"attention", 6}, {"cache", 7},    {"layers", 8},       {"variants", 9}, {"reference", 10},
+    {"models", 11},   {"training", 11}, {"inspect", 11}, {"distributed", 11}, {"attile", 12}};
 
-std::string folder_of(const std::string& header) { return header.substr(0, header.find('/')); }
+/// A header that gathers a folder, such as layers.hpp, counts as part of it.
+std::string folder_of(const std::string& header) { return header.substr(0, header.find_first_of("/.")); }
 
 /// The attile header that a line includes, or names in a macro for later inclusion; otherwise empty.
 std::string included_by(const std::string& line) {
