@@ -5,12 +5,19 @@
 namespace attile::test {
 namespace {
 
-// A mask's sense and axes are never guessed, and nothing is left pointing at a temporary.
+// A mask's sense and axes are never guessed.
 static_assert(!std::is_convertible_v<Tensor<float, 4>&, Mask>);
 static_assert(!std::is_convertible_v<Tensor<bool, 2>&, Mask>);
 static_assert(!std::is_convertible_v<Tensor<bool, 4>&, Bias>);
 static_assert(!std::is_convertible_v<Tensor<float, 3>&, Bias>);
-static_assert(!std::is_convertible_v<Eigen::MatrixXf, Bias>);
+
+TEST(DenseOptions, CopyATemporaryMatrix) {
+  Eigen::MatrixXf matrix = Eigen::MatrixXf::Constant(2, 3, 5);
+  const void* const elements = matrix.data();
+  const Bias bias = std::move(matrix);
+  EXPECT_NE(bias.any_view().data, elements);
+  EXPECT_EQ(bias(0, 0, 1, 2), 5);
+}
 
 TEST(DenseOptions, BorrowANamedArrayAndBroadcast) {
   Tensor<bool, 4> flags({2, 1, 1, 3});
