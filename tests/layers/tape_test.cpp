@@ -24,6 +24,16 @@ Stack decoder(Index layers = 2) {
   return Stack(BlockKind::decoder, 16, {layers, layer, {}, PositionBiasConfig{}}, 1);
 }
 
+TEST(Tape, ABackwardPassUsesUpTheForwardOne) {
+  const Linear layer(4, 4);
+  Linear gradients = make_gradients(layer);
+  const Floats x = randn<float>({1, 3, 4}, 1);
+  Tape<Linear> tape;
+  tape.forward(layer, Floats(tape.forward(layer, x)));
+  tape.backward(layer, x, gradients);
+  EXPECT_THROW(tape.backward(layer, x, gradients), std::invalid_argument);
+}
+
 TEST(Tape, PaddingIsAbsent) {
   const Stack stack = decoder();
   const std::vector<Index> lengths{7, 2, 5}, source_lengths{1, 4, 3};

@@ -64,18 +64,22 @@ Outcome train(const Layer& blank, Setting setting, const Arrays& values, const T
   const Tensor<T, 3> x = input<T>(values, setting, 0), source = input<T>(values, setting, 1),
                      upstream = d_out.cast<T>();
   Tape<Layer, T> tape;
-  View<T, 3> out, d_x;
-  if constexpr (std::is_same_v<Layer, Transformer>) {
-    const auto of = [&](const Shape<3>& shape) { return ids(shape[0], shape[1], layer.words().rows()); };
-    out = x.empty() ? tape.forward(layer, of(setting.source), of(setting.x), trial.pass, setting.source_options,
-                                   setting.options)
-                    : tape.forward(layer, source, x, trial.pass, setting.source_options, setting.options);
-  } else {
-    out = tape.forward(layer, x, trial.pass, setting.options, context_of(setting, source));
-  }
+  View<T, 3> d_x;
+  const auto forward = [&]() -> View<T, 3> {
+    if constexpr (std::is_same_v<Layer, Transformer>) {
+      const auto of = [&](const Shape<3>& shape) { return ids(shape[0], shape[1], layer.words().rows()); };
+      return x.empty() ? tape.forward(layer, of(setting.source), of(setting.x), trial.pass, setting.source_options,
+                                      setting.options)
+                       : tape.forward(layer, source, x, trial.pass, setting.source_options, setting.options);
+    } else {
+      return tape.forward(layer, x, trial.pass, setting.options, context_of(setting, source));
+    }
+  };
+  const View<T, 3> out = forward();
   Outcome outcome{Tensor<double, 3>(out), {}};
   out.fill(T(1e3));  // it is the caller's to overwrite
   for (int i = 0; i < trial.backwards; ++i) {
+    if (i > 0) forward();
     if constexpr (std::is_same_v<Layer, Transformer>) {
       tape.backward(layer, upstream, gradients);
       d_x = tape.d_target();

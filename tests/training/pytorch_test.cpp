@@ -17,7 +17,8 @@ Batch batch_of(View<const Index, 2> sources, View<const Index, 2> targets, Batch
   return Batch(examples, layout);
 }
 
-/// Each step's loss and gradient norm must be within these shares of PyTorch's in float64.
+/// Each step's loss and gradient norm must be within these shares of PyTorch's in float64. A bf16 run drifts from any
+/// other by chance, so each of its steps starts from the float run's weights, and shows only its own rounding.
 template <class T>
 void expect_to_follow_pytorch(double loss_error, double norm_error) {
   StateDict file(test_file("pytorch_run.safetensors"), precision_of<Accumulator<T>>);
@@ -32,13 +33,16 @@ void expect_to_follow_pytorch(double loss_error, double norm_error) {
     file.read(model.embedding->weight, "embedding.weight");
     convert_parameters(model, precision_of<Accumulator<T>>);
 
-    Trainer<T> trainer(model, {.learning_rate = warmup_schedule(8, 8, 0.2),
-                               .optimizer = {.beta2 = 0.98, .epsilon = 1e-9, .weight_decay = 0.1, .max_norm = 1.5},
-                               .label_smoothing = 0.1});
+    const TrainerOptions options{.learning_rate = warmup_schedule(8, 8, 0.2),
+                                 .optimizer = {.beta2 = 0.98, .epsilon = 1e-9, .weight_decay = 0.1, .max_norm = 1.5},
+                                 .label_smoothing = 0.1};
+    Trainer<Accumulator<T>> trainer(model, options);
     Tensor<double, 2> run({20, 2});
     for (Index step = 0; step < 20; ++step) {
-      const StepReport report =
-          trainer.step(batch_of(sources[step], targets[step], step % 2 ? BatchLayout::packed : BatchLayout::padded));
+      const Batch batch = batch_of(sources[step], targets[step], step % 2 ? BatchLayout::packed : BatchLayout::padded);
+      Transformer before = model;
+      StepReport report = trainer.step(batch);
+      if constexpr (std::is_same_v<T, bf16>) report = Trainer<T>(before, options).step(batch);
       run(step, 0) = report.loss.mean();
       run(step, 1) = report.gradient_norm;
     }
@@ -54,7 +58,7 @@ TEST(PyTorchRun, IsFollowedInFloat) {
   for_each_backend([] { expect_to_follow_pytorch<float>(1e-5, 1e-4); });
 }
 TEST(PyTorchRun, IsFollowedInMixedPrecision) {
-  for_each_backend([] { expect_to_follow_pytorch<bf16>(0.02, 0.2); });
+  for_each_backend([] { expect_to_follow_pytorch<bf16>(0.01, 0.2); });
 }
 
 }  // namespace

@@ -90,6 +90,19 @@ TEST(Trainer, ABadBatchLeavesNoTrace) {
   EXPECT_TRUE(same_bits(flattened(trainer.optimizer().state), flattened(undisturbed.optimizer().state)));
 }
 
+TEST(Trainer, ABadRateLeavesNoBatchWaiting) {
+  Transformer model(small_config());
+  double rate = -1;
+  Trainer<float> trainer(model, {.learning_rate = [&rate](Index /*step*/) { return rate; }});
+  const Batch batch(std::vector<Example>{{{1, 2}, {3, 4, 5}}});
+  EXPECT_THROW(trainer.step(batch), std::invalid_argument);
+  rate = 1e-3;
+  EXPECT_EQ(trainer.step(batch).loss.count, 2);
+  rate = 1e39;
+  EXPECT_THROW(trainer.step(batch), std::invalid_argument);
+  EXPECT_EQ(trainer.steps(), 1);
+}
+
 TEST(Trainer, RefusesBadSettingsAtOnce) {
   Transformer model(small_config(), 1);
   EXPECT_TRUE(is_refused([&] { Trainer(model, {.label_smoothing = -1}); }, {"Trainer", "label_smoothing is -1"}));

@@ -90,6 +90,9 @@ class AdamW {
     const detail::FloatModeScope mode(detail::Subnormals::kept);
     detail::check_threading(function, threading);
     detail::check_not_negative(function, "learning_rate", learning_rate);
+    if (learning_rate * std::max(options_.weight_decay, 1 / (1 - options_.beta1)) > std::numeric_limits<float>::max()) {
+      detail::fail(function, {"learning_rate is ", learning_rate, ", which would overflow the weights"});
+    }
     detail::check_not_negative(function, "gradient_scale", gradient_scale);
     if (&model == &gradients) detail::fail(function, {"gradients is the model itself; see make_gradients()"});
     return run(detail::list_parameters(function, model), detail::list_parameters(function, gradients), learning_rate,

@@ -41,6 +41,8 @@ class Trainer {
 
   /// accumulate(batch), then step().
   StepReport step(const Batch& batch) {
+    // Before the batch is added, so that a caller who tries again does not count it twice.
+    detail::check_not_negative("Trainer::step", "learning_rate", options_.learning_rate(steps() + 1));
     accumulate(batch);
     return step();
   }

@@ -55,6 +55,8 @@ View<T, Rank> as_rank(const View<T, 3>& view) {
 
 template <Element T>
 class Recording {
+  static_assert(!std::is_same_v<T, f16>, "attile: f16 gradients underflow without loss scaling; train in bf16");
+
  public:
   Recording() = default;
   /// It cannot be copied, since what it saves points into its own memory.
@@ -80,12 +82,15 @@ class Recording {
     out_ = out;
   }
 
+  /// A backward pass uses up the forward one. A second would be of that pass again, and not of an earlier one.
   template <class Layer>
-  void check_backward(const Layer& layer, const Shape<3>& d_out, const Layer& gradients) const {
-    if (!layer_ || store_.empty()) fail(tape_backward, {"there has been no forward pass"});
+  void start_backward(const Layer& layer, const Shape<3>& d_out, const Layer& gradients) {
+    if (!layer_ || store_.empty())
+      fail(tape_backward, {"no forward pass is waiting: a tape holds one, and backward uses it up"});
     if (layer_ != &layer) fail(tape_backward, {"the last forward pass was of another layer"});
     if (d_out != out_) fail(tape_backward, {"d_out is ", d_out, ", but forward gave ", out_});
     shapes_.check(tape_backward, layer, gradients);
+    layer_ = nullptr;
   }
 
   TrainingCall<T> call(const Options& options, const Context& context) { return {&store_, pass_, &options, &context}; }

@@ -53,7 +53,7 @@ class Tape : public detail::Recording<T> {
     const detail::Input<DOut> input(d_out);
     const detail::Tokens<T> given = input.view().template with_rank<3>();
     const detail::FloatModeScope mode(detail::Subnormals::kept);
-    this->check_backward(layer, given.shape(), gradients);
+    this->start_backward(layer, given.shape(), gradients);
     detail::TrainingCall<T> call = this->call(options_, context_);
     const detail::Activations<T> upstream(given.shape(), given.shape(2));
     real_queries().copy(*upstream, given, call.threading());

@@ -116,7 +116,7 @@ class Tape<Transformer, T> : public detail::Recording<T> {
 
   void run_back(const Transformer& model, const detail::Tokens<T>& d_out, Transformer& gradients) {
     const detail::FloatModeScope mode(detail::Subnormals::kept);
-    this->check_backward(model, d_out.shape(), gradients);
+    this->start_backward(model, d_out.shape(), gradients);
     detail::TrainingCall<T> call = call_for(target_);
     if (from_ids_) {
       logits_backward(target_.d_x, model.words(), target_.out, d_out, *gradients.embedding, call.threading());
