@@ -1,6 +1,7 @@
 // The caller's own change to each score, as FlexAttention's score_mod.
 #pragma once
 
+#include <cstring>
 #include <memory>
 
 #include "attile/runtime/compiler.hpp"
@@ -60,10 +61,12 @@ class ScoreRule {
       Real* next = scores;
       int first = 0;
       for (; first + chunk <= run.length; first += chunk, next += chunk) {
+        Real changed[chunk];  // stores to it cannot alias what the rule has captured
         for (int i = 0; i < chunk; ++i) {
-          next[i] = Real(
+          changed[i] = Real(
               rule(next[i] * scale, run.batch, head, query + (first + i) * query_step, key + (first + i) * key_step));
         }
+        std::memcpy(next, changed, sizeof changed);
       }
       for (int i = first; i < run.length; ++i) {
         scores[i] = Real(rule(scores[i] * scale, run.batch, head, query + i * query_step, key + i * key_step));
