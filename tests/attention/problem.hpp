@@ -8,6 +8,7 @@
 #include "guarded.hpp"
 #include "support/backends.hpp"
 #include "support/compare.hpp"
+#include "support/executor.hpp"
 
 namespace attile::test {
 
@@ -135,21 +136,5 @@ void set_keys(Problem& p, const std::function<bool(Index)>& chosen, double key, 
 
 /// Makes the score of key j scale * factor(j) for every query. The scale lets half types reach any size.
 void set_scores(Problem& p, double scale, const std::function<double(Index)>& factor);
-
-/// Runs the tasks on the caller, last first, while claiming any number of threads.
-class BackwardsExecutor : public Executor {
- public:
-  explicit BackwardsExecutor(int threads) : threads_(threads) {}
-  int threads() const override { return threads_; }
-  void parallel_for(int count, TaskRef task) override {
-    ++calls;
-    while (count-- > 0) task(count);
-  }
-
-  int calls = 0;
-
- private:
-  int threads_;
-};
 
 }  // namespace attile::test

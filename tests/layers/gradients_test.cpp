@@ -1,8 +1,9 @@
 // What holds for the backward pass of every layer and option.
-#include "attention/problem.hpp"
+
 #include "layers/training_cases.hpp"
 #include "support/backends.hpp"
 #include "support/compare.hpp"
+#include "support/executor.hpp"
 
 namespace attile::test {
 namespace {

@@ -86,7 +86,7 @@ TEST(Stack, PackedAndPaddedSequencesAreAsIfAlone) {
     for (const BlockKind kind : {BlockKind::encoder, BlockKind::decoder}) {
       const Stack stack = make(kind, config);
       const auto with = [&](const auto& memory, const Options& cross = {}) {
-        return kind == BlockKind::decoder ? Context{.source = memory, .cross = std::move(cross)} : Context{};
+        return kind == BlockKind::decoder ? Context{.source = memory, .cross = cross} : Context{};
       };
       const auto all = x.reshape({32, width}), sources = source.reshape({8, width});
       const Floats packed =

@@ -8,7 +8,7 @@
 namespace attile::test {
 namespace {
 
-using Floats = Tensor<float, 3>;
+using Sequences = Tensor<float, 3>;
 
 template <class Layer>
 Tensor<float, 1> flat(const Layer& layer) {
@@ -27,9 +27,9 @@ Stack decoder(Index layers = 2) {
 TEST(Tape, ABackwardPassUsesUpTheForwardOne) {
   const Linear layer(4, 4);
   Linear gradients = make_gradients(layer);
-  const Floats x = randn<float>({1, 3, 4}, 1);
+  const Sequences x = randn<float>({1, 3, 4}, 1);
   Tape<Linear> tape;
-  tape.forward(layer, Floats(tape.forward(layer, x)));
+  tape.forward(layer, Sequences(tape.forward(layer, x)));
   tape.backward(layer, x, gradients);
   EXPECT_THROW(tape.backward(layer, x, gradients), std::invalid_argument);
 }
@@ -37,11 +37,11 @@ TEST(Tape, ABackwardPassUsesUpTheForwardOne) {
 TEST(Tape, PaddingIsAbsent) {
   const Stack stack = decoder();
   const std::vector<Index> lengths{7, 2, 5}, source_lengths{1, 4, 3};
-  Floats x = randn<float>({3, 7, 16}, 1), source = randn<float>({3, 4, 16}, 2), d_out = randn<float>({3, 7, 16}, 3);
-  Floats packed_x({1, 14, 16}), packed_source({1, 8, 16}), packed_d_out({1, 14, 16});
+  Sequences x = randn<float>({3, 7, 16}, 1), source = randn<float>({3, 4, 16}, 2), d_out = randn<float>({3, 7, 16}, 3);
+  Sequences packed_x({1, 14, 16}), packed_source({1, 8, 16}), packed_d_out({1, 14, 16});
   Stack one_by_one = make_gradients(stack), padded = one_by_one, packed = one_by_one;
   Tape<Stack> tape;
-  const auto real_part = [](Floats& all, Index i, Index length, Floats& joined, Index at) {
+  const auto real_part = [](Sequences& all, Index i, Index length, Sequences& joined, Index at) {
     const View<float, 2> real = all[i].slice(0, 0, length);
     detail::copy_elements(joined[0].slice(0, at, at + length), real);
     all[i].slice(0, length, all.shape(1)).fill(std::numeric_limits<float>::quiet_NaN());
@@ -68,12 +68,12 @@ TEST(Tape, TakesAnyLayoutAndEmptyBatches) {
   const Stack stack = decoder();
   Stack gradients = make_gradients(stack), expected = gradients;
   Tape<Stack> tape;
-  const Floats columns = randn<float>({2, 16, 5}, 1), rows(columns.transpose());
+  const Sequences columns = randn<float>({2, 16, 5}, 1), rows(columns.transpose());
   tape.forward(stack, rows, {}, {}, {.source = rows});
   tape.backward(stack, rows, expected);
   tape.forward(stack, columns.transpose(), {}, {}, {.source = columns.transpose()});
   tape.backward(stack, columns.transpose(), gradients);
-  for (const Floats& empty : {Floats({0, 5, 16}), Floats({2, 0, 16})}) {
+  for (const Sequences& empty : {Sequences({0, 5, 16}), Sequences({2, 0, 16})}) {
     tape.forward(stack, empty, {.dropout = 0.5}, {}, {.source = empty});
     EXPECT_EQ(tape.backward(stack, empty, gradients).shape(), empty.shape());
   }
@@ -100,7 +100,7 @@ TEST(Tape, EachPlaceHasItsOwnDraws) {
     }
   }
   Tape<Stack> tape;
-  const Floats x({10, 100, 16}), first(tape.forward(stack, x, {.dropout = 0.5, .seed = 1}));
+  const Sequences x({10, 100, 16}), first(tape.forward(stack, x, {.dropout = 0.5, .seed = 1}));
   std::array<int, 16> counts{};
   for (const float value : first) ++counts.at(static_cast<std::size_t>(value));
   for (const int count : counts) EXPECT_NEAR(count, 1000, 150);
@@ -113,20 +113,20 @@ TEST(Tape, DropsEmbeddingsAndAttentionWeights) {
   Transformer gradients = make_gradients(model);
   const Tensor<Index, 2> ids({20, 10});
   Tape<Transformer> tape;
-  const Floats plain(tape.forward(model, ids, ids));
+  const Sequences plain(tape.forward(model, ids, ids));
   EXPECT_FALSE(is_close(tape.forward(model, ids, ids, {.attention_dropout = 0.5}), plain));
   tape.forward(model, ids, ids, {.dropout = 0.25});
   tape.backward(model, plain, gradients);
-  for (const Floats& d_x : {Floats(tape.d_source()), Floats(tape.d_target())}) {
+  for (const Sequences& d_x : {Sequences(tape.d_source()), Sequences(tape.d_target())}) {
     EXPECT_NEAR(double(std::count(d_x.begin(), d_x.end(), 0.0F)), 800, 120);
   }
 }
 
 TEST(DropoutInto, FollowsItsScalarRule) {
-  const Floats wide = randn<float>({3, 90, 37}, 1);
+  const Sequences wide = randn<float>({3, 90, 37}, 1);
   const View<const float, 3> x = wide.slice(1, 0, 85);
   const Dropout dropout{0.75, 5};
-  Floats out(x.shape()), expected(x.shape());
+  Sequences out(x.shape()), expected(x.shape());
   detail::for_each_index(x.shape(), [&](const Shape<3>& at) {
     expected(at) = dropout.keeps(0, 0, at[0] * 85 + at[1], at[2]) ? 4 * x(at) : 0;
   });
@@ -138,7 +138,7 @@ TEST(DropoutInto, FollowsItsScalarRule) {
 }
 
 TEST(Tape, CheckpointsKeepOneArrayForEachFurtherLayer) {
-  const Floats x = randn<float>({2, 9, 16}, 1);
+  const Sequences x = randn<float>({2, 9, 16}, 1);
   const auto arrays = [&](Index layers, bool checkpoint) {
     const Stack stack(BlockKind::encoder, 16, {layers}, 1);
     Stack gradients = make_gradients(stack);
@@ -172,10 +172,10 @@ TEST(Tape, AWarmStepAllocatesNothing) {
 
 TEST(Tape, RefusesWhatItCannotTrain) {
   Stack stack = decoder();
-  const Floats x({2, 5, 16}), narrow({2, 5, 15}), fewer({1, 5, 16});
+  const Sequences x({2, 5, 16}), narrow({2, 5, 15}), fewer({1, 5, 16});
   const Context context{.source = x};
   Tape<Stack> tape;
-  const auto refuses = [&](const Floats& input, const Pass& pass, const Options& options, const Context& given,
+  const auto refuses = [&](const Sequences& input, const Pass& pass, const Options& options, const Context& given,
                            std::string_view words) {
     EXPECT_TRUE(is_refused([&] { tape.forward(stack, input, pass, options, given); }, {words}));
   };
@@ -201,7 +201,7 @@ TEST(Tape, RefusesWhatItCannotTrain) {
 
 TEST(Tape, ARefusedBackwardAddsNothing) {
   Stack stack = decoder(), twin = stack, gradients = make_gradients(stack), deeper = make_gradients(decoder(3));
-  const Floats x = randn<float>({2, 5, 16}, 1), shorter({2, 4, 16});
+  const Sequences x = randn<float>({2, 5, 16}, 1), shorter({2, 4, 16});
   Tape<Stack> tape;
   EXPECT_TRUE(is_refused([&] { tape.backward(stack, x, gradients); }, {"Tape::backward", "no forward"}));
   tape.forward(stack, x, {}, {}, {.source = x});

@@ -73,7 +73,7 @@ TEST(AdamW, GivesTheSameBitsOnAnyThreads) {
     }
     return flattened(model);
   };
-  BackwardExecutor executor;
+  BackwardsExecutor executor(5);
   EXPECT_TRUE(same_bits(run({.threads = 2}), run({.threads = 1})));
   EXPECT_TRUE(same_bits(run({.executor = &executor}), run({.threads = 1})));
 }

@@ -120,7 +120,7 @@ TEST(Losses, GiveTheSameBitsOnAnyThreadsAndAllocateNothingOnceWarm) {
   const Tensor<Index, 2> targets = some_targets(7, 41, 300);
   Tensor<float, 3> expected(logits.shape()), gradient(logits.shape());
   const double sum = cross_entropy_backward(expected, logits, targets, {.threads = 1}).sum;
-  BackwardExecutor executor;
+  BackwardsExecutor executor(5);
   for (const LossOptions options : {LossOptions{.threads = 2}, LossOptions{.executor = &executor}}) {
     EXPECT_EQ(cross_entropy_backward(gradient, logits, targets, options).sum, sum);
     EXPECT_TRUE(same_bits(gradient, expected));

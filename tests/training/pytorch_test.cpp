@@ -40,9 +40,12 @@ void expect_to_follow_pytorch(double loss_error, double norm_error) {
     Tensor<double, 2> run({20, 2});
     for (Index step = 0; step < 20; ++step) {
       const Batch batch = batch_of(sources[step], targets[step], step % 2 ? BatchLayout::packed : BatchLayout::padded);
-      Transformer before = model;
-      StepReport report = trainer.step(batch);
-      if constexpr (std::is_same_v<T, bf16>) report = Trainer<T>(before, options).step(batch);
+      std::optional<StepReport> mixed;
+      if constexpr (std::is_same_v<T, bf16>) {
+        Transformer copy = model;
+        mixed = Trainer<T>(copy, options).step(batch);
+      }
+      const StepReport report = mixed.value_or(trainer.step(batch));
       run(step, 0) = report.loss.mean();
       run(step, 1) = report.gradient_norm;
     }

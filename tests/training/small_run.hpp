@@ -5,6 +5,7 @@
 
 #include "support/compare.hpp"
 #include "support/errors.hpp"
+#include "support/executor.hpp"
 
 namespace attile::test {
 
@@ -60,14 +61,5 @@ inline Tensor<double, 1> flattened(const AdamWState& state) {
 inline Tensor<double, 1> as_tensor(const Eigen::ArrayXd& values) {
   return Tensor<double, 1>(View<const double, 1>(values.data(), {values.size()}));
 }
-
-/// Takes one task at a time, last first, as a pool of that many threads might.
-class BackwardExecutor : public Executor {
- public:
-  int threads() const override { return 5; }
-  void parallel_for(int count, TaskRef task) override {
-    while (count > 0) task(--count);
-  }
-};
 
 }  // namespace attile::test

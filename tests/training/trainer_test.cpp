@@ -54,7 +54,7 @@ TEST(Trainer, NeitherThreadsNorCheckpointingChangeABit) {
     return flattened(model);
   };
   const Tensor<double, 1> expected = run({.threads = 1});
-  BackwardExecutor executor;
+  BackwardsExecutor executor(5);
   EXPECT_TRUE(same_bits(run({.threads = 2}), expected));
   EXPECT_TRUE(same_bits(run({.executor = &executor}), expected));
   EXPECT_TRUE(same_bits(run({}, true), expected));
@@ -95,11 +95,11 @@ TEST(Trainer, ABadRateLeavesNoBatchWaiting) {
   double rate = -1;
   Trainer<float> trainer(model, {.learning_rate = [&rate](Index /*step*/) { return rate; }});
   const Batch batch(std::vector<Example>{{{1, 2}, {3, 4, 5}}});
-  EXPECT_THROW(trainer.step(batch), std::invalid_argument);
+  EXPECT_THROW(static_cast<void>(trainer.step(batch)), std::invalid_argument);
   rate = 1e-3;
   EXPECT_EQ(trainer.step(batch).loss.count, 2);
   rate = 1e39;
-  EXPECT_THROW(trainer.step(batch), std::invalid_argument);
+  EXPECT_THROW(static_cast<void>(trainer.step(batch)), std::invalid_argument);
   EXPECT_EQ(trainer.steps(), 1);
 }
 
