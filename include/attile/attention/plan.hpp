@@ -127,7 +127,7 @@ class Round {
   /// Groups panels into tasks: large ones read K and V less often, and many even out the threads.
   /// Returns how many there are.
   Index make_tasks(int threads, Index max_panels) {
-    const Index panels = threads == 1 ? max_panels : std::clamp<Index>(panels_ / (Index{8} * threads), 1, max_panels);
+    const Index panels = threads == 1 ? max_panels : std::clamp<Index>(panels_ / (Index{4} * threads), 1, max_panels);
     Index tasks = 0;
     for (SequencePlan* plan = plans_; plan != plans_ + count_; ++plan) {
       plan->row_tasks = plan->layout.panels() <= panels ? 1 : ceil_div(plan->layout.panels(), panels);

@@ -45,15 +45,17 @@ ATTILE_NOINLINE inline void zero_rows(const AnyView& out, Index batch, Range hea
 template <class Real>
 void run_round(const kernels::Job& job, const kernels::Loops<Real>& loops, Round<Real>& round, Team& team,
                Index max_panels) {
-  const Index tasks = round.make_tasks(team.threads_for(round.work()), max_panels);
-  // Inputs smaller than a core's L2 cache were likely just written or read, and are still there.
-  const bool prefetches = round.elements() > (Index{1} << 20) / Index{sizeof(Real)};
+  const int threads = team.threads_for(round.work());
+  const Index tasks = round.make_tasks(threads, max_panels);
+  // Inputs that fit the threads' L2 caches were likely just written or read, and are still there.
+  const bool prefetches = round.elements() > (Index{threads} << 20) / Index{sizeof(Real)};
   team.run(tasks, round.work(), [&](Index index, std::byte* scratch) {
     auto [task, plan, split] = round.assignment(index);
     const kernels::States<Real> partial = round.partial(*plan, task, split);
     if (plan->splits > 1) task.partial = &partial;
     const kernels::Task<Real> next = prefetches && index + 1 < tasks ? round.assignment(index + 1).task : task;
     if (prefetches) task.next = &next;
+    task.is_in_cache = !prefetches;
     kernels::attend(job, task, loops, scratch);
     const Range padding{plan->pattern.queries(), job.out.shape[2]};
     if (!job.options->packed && !padding.empty() && task.panels.begin == 0 && split == 0) {

@@ -122,6 +122,7 @@ class Panels {
 
   /// At this pace one tile's two products request a block of K and V, and as much again.
   Prefetcher* prefetcher() const {
+    if (context_.task.is_in_cache) return nullptr;
     Prefetcher& queue = context_.prefetcher();
     queue.set_pace(16 * detail::cache_line, 16);
     return queue.is_idle() ? nullptr : &queue;

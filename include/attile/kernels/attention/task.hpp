@@ -130,6 +130,7 @@ struct Task {
   const States<Real>* partial = nullptr;
   /// The task that this thread is likely to run next, if its inputs are worth prefetching.
   const Task* next = nullptr;
+  bool is_in_cache = false;  ///< likely so, and then panels request nothing
 
   Range rows() const { return sequence->layout.rows_of(panels); }
 };
