@@ -16,9 +16,9 @@ class Prefetcher {
     std::uintptr_t begin, end;
   };
 
-  /// Runs past the capacity are not requested.
+  /// Runs past the capacity, which with no storage is none, are not requested.
   Prefetcher(Run* storage, Index capacity)
-      : first_(storage), limit_(storage + capacity), next_(storage), end_(storage) {}
+      : first_(storage), limit_(storage ? storage + capacity : nullptr), next_(storage), end_(storage) {}
 
   void clear() {
     next_ = end_ = first_;
