@@ -4,11 +4,6 @@
 template <class Real>
 inline constexpr bool can_pair = isa == Isa::avx512&& std::is_same_v<Real, float>;
 
-/// The vectors of the next panel. The last two share their columns, since a panel of one vector is slow.
-constexpr Index panel_vectors(Index left) {
-  return left == tile.vectors + 1 ? (left + 1) / 2 : std::min(left, tile.vectors);
-}
-
 /// Turns lines of floats into half as many, each of whose floats holds two lines' bf16.
 template <class Real>
 ATTILE_INLINE void pair_lines([[maybe_unused]] Real* lines, [[maybe_unused]] Index count,
@@ -28,7 +23,7 @@ void pack_panels(const Plane& b, Real* to, bool paired) {
   const Index band = b.has_dense_rows() ? 16 : b.rows;  // so that reading follows b's own order
   for (Index top = 0; top < b.rows; top += band) {
     for (Index left = 0, width = 0; left < b.columns; left += width) {
-      width = panel_vectors(padded<Real>(b.columns - left) / lanes<Real>) * lanes<Real>;
+      width = next_panel_vectors(isa, padded<Real>(b.columns - left) / lanes<Real>) * lanes<Real>;
       const Plane part = b.block(top, left, band, width);
       Real* const panel = to + left * b.rows;
       Real* const lines = panel + (paired ? top / 2 : top) * width;
@@ -115,7 +110,7 @@ void multiply_panels(const detail::ProductBlock& block, const detail::ProductScr
       for (Index left = 0, vectors = 0; left < columns; left += vectors * lanes<Real>) {
         next_a.next_share();
         next_b.next_share();
-        vectors = panel_vectors(padded<Real>(columns - left) / lanes<Real>);
+        vectors = next_panel_vectors(isa, padded<Real>(columns - left) / lanes<Real>);
         const Lines<Real> panel{scratch.b + left * b.rows, vectors * lanes<Real>};
         product.c = sums + left;
         paired ? multiply<can_pair<Real>>(product, panel, vectors) : multiply(product, panel, vectors);

@@ -1,7 +1,9 @@
 // The register tiles of each instruction set. Retuning one should touch only this table.
 #pragma once
 
+#include <algorithm>
 #include <array>
+#include <limits>
 
 #include "attile/runtime/isa.hpp"
 
@@ -21,6 +23,14 @@ constexpr TileShape tile_shape(Isa isa) {
       {64, 8, 3, 4, 4},  // AVX-512: 32 registers
   }};
   return shapes[static_cast<std::size_t>(isa)];
+}
+
+/// How wide to make the next panel of a product. A tall tile one vector wide waits on its own sums, so 2 + 2 beats
+/// 3 + 1, unless the rows fit the low tile, which only the widest panel has.
+constexpr Index next_panel_vectors(Isa isa, Index vectors_left, Index rows = std::numeric_limits<Index>::max()) {
+  const TileShape shape = tile_shape(isa);
+  const bool halves = vectors_left == shape.vectors + 1 && rows > shape.short_rows;
+  return halves ? (vectors_left + 1) / 2 : std::min(shape.vectors, vectors_left);
 }
 
 /// The most lanes that a vector has in any instruction set.

@@ -37,14 +37,6 @@ struct Tile {
 
 enum class Contents : std::uint8_t { zeros, numbers, maybe_minus_infinity };
 
-/// How wide to make the next panel of a product. A tall tile one vector wide waits on its own sums, so 2 + 2 beats
-/// 3 + 1, unless the rows fit the low tile, which only the widest panel has.
-constexpr Index next_panel_vectors(Isa isa, Index vectors_left, Index rows) {
-  const TileShape shape = tile_shape(isa);
-  const bool halves = vectors_left == shape.vectors + 1 && rows > shape.short_rows;
-  return halves ? (vectors_left + 1) / 2 : std::min(shape.vectors, vectors_left);
-}
-
 /// How dot_products goes through its rows. One spare row in a group is cheaper than three single passes.
 struct DotPasses {
   Index groups, singles;
