@@ -30,6 +30,7 @@ system_packages() {
 }
 
 build_packages() { system_packages g++ cmake ninja-build libeigen3-dev "$@"; }
+# shellcheck disable=SC2120 # many callers need no further packages
 test_packages() { build_packages libgtest-dev libgmock-dev nlohmann-json3-dev "$@"; }
 
 python_packages() {
