@@ -16,3 +16,4 @@ target_compile_definitions(
 
 add_subdirectory(peers)
 add_subdirectory(training)
+add_subdirectory(variants)

@@ -34,7 +34,23 @@ bench_training() {
   "$python" bench/training/compare_steps.py build/bench/bench/training/training_step "$@"
 }
 
-if [[ ${1:-} == peers || ${1:-} == models || ${1:-} == training ]]; then
+# bench_variants [REGEX | torch [ARGS]]; with neither it runs everything, and redraws the plot.
+bench_variants() {
+  local program=build/bench/bench/variants/variants_bench results=build/bench/variants.json
+  build_packages libbenchmark-dev nlohmann-json3-dev python3-dev
+  configure bench
+  build bench variants_bench
+  if [[ ${1:-} != torch ]]; then
+    "$program" --benchmark_filter="${1:-.}" --benchmark_out="$results" "${@:2}"
+    (($# == 0)) || return 0
+    python_packages matplotlib
+    "$python" bench/plot_scaling.py variants "$results" docs/images/variants.svg
+  fi
+  python_packages numpy torch
+  "$python" bench/variants/compare.py "$program" "${@:2}"
+}
+
+if [[ ${1:-} =~ ^(peers|models|training|variants)$ ]]; then
   "bench_$1" "${@:2}"
   exit
 fi
@@ -43,4 +59,4 @@ build_packages libbenchmark-dev
 configure bench
 build bench attile_bench
 build/bench/bench/attile_bench --benchmark_filter="${1:-.}" --benchmark_out=build/bench/results.json "${@:2}"
-(($#)) || "$python" bench/plot_scaling.py build/bench/results.json docs/images/scaling.svg
+(($#)) || "$python" bench/plot_scaling.py attention build/bench/results.json docs/images/scaling.svg

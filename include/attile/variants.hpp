@@ -1,0 +1,4 @@
+// The ways past attention's quadratic cost. docs/variants.md says which to choose when.
+#pragma once
+
+#include "attile/attile.hpp"
