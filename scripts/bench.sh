@@ -4,9 +4,11 @@
 source "$(dirname "$0")/common.sh"
 
 bench_peers() {
-  local peers=(torch ort ggml) onednn='' preload=${LD_PRELOAD:-}
+  local peers=(torch ort ggml openvino) onednn='' preload=${LD_PRELOAD:-} ours=bench compiler=${CXX:-}
+  unset CXX # it chooses attile's compiler alone
   build_packages libbenchmark-dev python3-dev
-  python_packages numpy torch onnx onnxruntime llama-cpp-python
+  python_packages numpy threadpoolctl tqdm matplotlib torch onnx onnxruntime llama-cpp-python
+  python_packages --no-deps openvino # its other dependency is its telemetry
   if has_micromamba; then
     conda_package onednn 3
     onednn=$conda
@@ -16,8 +18,14 @@ bench_peers() {
     say "oneDNN is left out: it comes from conda-forge, and micromamba is not installed"
   fi
   configure bench -DATTILE_ONEDNN_PREFIX="$onednn"
-  build bench attile_adapter ${onednn:+onednn_adapter}
-  LD_PRELOAD=$preload "$python" bench/peers/compare.py "${peers[@]}" --ours build/bench/bench/peers/attile.so "$@"
+  build bench print_limits ${onednn:+onednn_adapter} >&2
+  if [[ $compiler ]]; then
+    ours=bench-${compiler##*/}
+    CXX=$compiler configure bench -B "build/$ours"
+  fi
+  build "$ours" attile_adapter >&2
+  LD_PRELOAD=$preload "$python" bench/peers/compare.py "${peers[@]}" --ours "build/$ours/bench/peers/attile.so" \
+    --limits build/bench/bench/peers/print_limits "$@"
 }
 
 bench_models() {

@@ -6,6 +6,12 @@ set_target_properties(attile_adapter PROPERTIES PREFIX "" OUTPUT_NAME attile)
 target_compile_options(attile_adapter PRIVATE -O2)
 target_link_libraries(attile_adapter PRIVATE attile::attile)
 
+# The machine's limits, which the shares are of.
+add_executable(print_limits print_limits.cpp ../support/machine.cpp)
+target_include_directories(print_limits PRIVATE ..)
+target_compile_options(print_limits PRIVATE -ffp-contract=fast)
+target_link_libraries(print_limits PRIVATE attile::attile benchmark::benchmark)
+
 set(ATTILE_ONEDNN_PREFIX "" CACHE PATH "Where oneDNN is installed; turns on its adapter")
 if(ATTILE_ONEDNN_PREFIX)
   find_library(ATTILE_ONEDNN_LIBRARY dnnl PATHS ${ATTILE_ONEDNN_PREFIX}/lib NO_DEFAULT_PATH REQUIRED)

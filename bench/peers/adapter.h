@@ -3,14 +3,16 @@
 
 #include <cstdint>
 
-enum class NumberType : std::int64_t { f32, bf16, f16 };  // NOLINT(performance-enum-size): a field of Problem
+enum class NumberType : std::int64_t { f32, bf16, f16, f64 };  // NOLINT(performance-enum-size): a field of Problem
 
-// Tensors are contiguous [batch, heads, tokens, dim]. Every field is eight bytes wide.
+// Tensors are [batch, heads, tokens, dim]. Every field is eight bytes wide.
 struct Problem {
   std::int64_t batch, heads, kv_heads, queries, keys, dim;
   NumberType type;
   std::int64_t causal, window, softcap, backward, threads;
   std::int64_t packed;  // the sequences lie end to end: tensors are [1, heads, sum of key_lengths, dim]
+  std::int64_t cached;  // a decode step, whose K and V may be moved into a cache of the library's own
+  std::int64_t q_strides[3], kv_strides[3];  // in elements, also of the output and the gradients; a row is contiguous
   std::int64_t bias_batch, bias_heads, bias_queries;
   double rule_slope;  // a user's rule takes this times |query - key| from each score; 0 for none
   double dropout;     // the probability; every run uses one seed
@@ -32,4 +34,5 @@ extern "C" {
 void* prepare(const Problem* problem);  // untimed; null if the problem is not supported
 void run(void* prepared);               // timed
 void release(void* prepared);
+const char* version();
 }

@@ -38,9 +38,6 @@ attile::Options options_for(const Problem& p) {
   return options;
 }
 
-/// As in workload.py, for a batch of equal lengths.
-bool is_decode(const Problem& p) { return p.queries <= 16 && p.keys > 16 && !p.key_lengths; }
-
 attile::Storage storage_for(NumberType type) {
   if (type == NumberType::f32) return attile::Storage::float32;
   return type == NumberType::bf16 ? attile::Storage::bfloat16 : attile::Storage::float16;
@@ -52,29 +49,39 @@ Call call_for(const Problem& p) {
     if (p.packed) return {1, heads, std::accumulate(p.key_lengths, p.key_lengths + p.batch, Index{0}), p.dim};
     return {p.batch, heads, tokens, p.dim};
   };
-  const attile::View<const T, 4> q(static_cast<const T*>(p.q), shape(p.heads, p.queries));
-  const attile::View<const T, 4> k(static_cast<const T*>(p.k), shape(p.kv_heads, p.keys));
-  const attile::View<const T, 4> v(static_cast<const T*>(p.v), k.shape());
-  const attile::View<T, 4> out(static_cast<T*>(p.out), q.shape());
+  const auto like_q = [&]<class Element>(Element* data) {
+    return attile::View<Element, 4>(data, shape(p.heads, p.queries),
+                                    {p.q_strides[0], p.q_strides[1], p.q_strides[2], 1});
+  };
+  const auto like_k = [&]<class Element>(Element* data) {
+    return attile::View<Element, 4>(data, shape(p.kv_heads, p.keys),
+                                    {p.kv_strides[0], p.kv_strides[1], p.kv_strides[2], 1});
+  };
+  const auto q = like_q(static_cast<const T*>(p.q));
+  const auto k = like_k(static_cast<const T*>(p.k)), v = like_k(static_cast<const T*>(p.v));
+  const auto out = like_q(static_cast<T*>(p.out));
   const attile::Options options = options_for(p);
-  if (p.backward) {
-    const attile::View<const T, 4> d_out(static_cast<const T*>(p.d_out), q.shape());
-    const attile::View<T, 4> d_q(static_cast<T*>(p.d_q), q.shape());
-    const attile::View<T, 4> d_k(static_cast<T*>(p.d_k), k.shape());
-    const attile::View<T, 4> d_v(static_cast<T*>(p.d_v), k.shape());
-    attile::ExtraGradients<float> extras;
-    if (p.d_dense_bias) extras.bias = bias_view(p, p.d_dense_bias, p.d_relative_bias);
-    return [=, saved = attile::SavedState<float>()]() mutable {
-      attile::attention_into(out, q, k, v, options, saved);
-      attile::attention_backward_into(d_q, d_k, d_v, d_out, q, k, v, out, saved, options, extras);
-    };
+  if constexpr (!std::is_same_v<T, double>) {
+    if (p.backward) {
+      const auto d_out = like_q(static_cast<const T*>(p.d_out));
+      const auto d_q = like_q(static_cast<T*>(p.d_q));
+      const auto d_k = like_k(static_cast<T*>(p.d_k)), d_v = like_k(static_cast<T*>(p.d_v));
+      attile::ExtraGradients<float> extras;
+      if (p.d_dense_bias) extras.bias = bias_view(p, p.d_dense_bias, p.d_relative_bias);
+      return [=, saved = attile::SavedState<float>()]() mutable {
+        attile::attention_into(out, q, k, v, options, saved);
+        attile::attention_backward_into(d_q, d_k, d_v, d_out, q, k, v, out, saved, options, extras);
+      };
+    }
+    if (p.cached) {
+      const auto cache = std::make_shared<attile::KVCache>(
+          attile::CacheOptions{.kv_heads = p.kv_heads, .dim = p.dim, .storage = storage_for(p.type)});
+      for (Index i = 0; i < p.batch; ++i)
+        cache->append(cache->add_sequence(), k[i], v[i], {.threads = options.threads});
+      return [=, ids = cache->sequences()] { attile::attention_into(out, q, *cache, ids, options); };
+    }
   }
-  if (!is_decode(p)) return [=] { attile::attention_into(out, q, k, v, options); };
-
-  const auto cache = std::make_shared<attile::KVCache>(
-      attile::CacheOptions{.kv_heads = p.kv_heads, .dim = p.dim, .storage = storage_for(p.type)});
-  for (Index i = 0; i < p.batch; ++i) cache->append(cache->add_sequence(), k[i], v[i], {.threads = options.threads});
-  return [=, ids = cache->sequences()] { attile::attention_into(out, q, *cache, ids, options); };
+  return [=] { attile::attention_into(out, q, k, v, options); };
 }
 
 }  // namespace
@@ -82,9 +89,18 @@ Call call_for(const Problem& p) {
 void* prepare(const Problem* problem) {
   if (problem->type == NumberType::bf16) return new Call(call_for<attile::bf16>(*problem));
   if (problem->type == NumberType::f16) return new Call(call_for<attile::f16>(*problem));
+  if (problem->type == NumberType::f64) return new Call(call_for<double>(*problem));
   return new Call(call_for<float>(*problem));
 }
 
 void run(void* prepared) { (*static_cast<Call*>(prepared))(); }
 
 void release(void* prepared) { delete static_cast<Call*>(prepared); }
+
+const char* version() {
+#ifdef __clang__
+  return "by clang " __clang_version__;
+#else
+  return "by g++ " __VERSION__;
+#endif
+}

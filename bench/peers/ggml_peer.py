@@ -6,14 +6,16 @@ It must be compiled for this CPU. The libraries come from the folder in GGML_LIB
 from __future__ import annotations
 
 import ctypes as ct
+import functools
 import importlib.metadata
 import os
 from collections.abc import Iterator
 
 import numpy as np
 
+from case import CACHE_LINE, Case, placed
 from ways import Way
-from workload import SOFTCAP, Array, Workload, narrowed
+from workload import SOFTCAP, Array, narrowed
 
 FOLDER = os.environ.get("GGML_LIB") or importlib.metadata.distribution("llama-cpp-python").locate_file("llama_cpp/lib")
 BASE = ct.CDLL(f"{FOLDER}/libggml-base.so", ct.RTLD_GLOBAL)
@@ -21,6 +23,9 @@ CPU = ct.CDLL(f"{FOLDER}/libggml-cpu.so")
 if not (CPU.ggml_cpu_has_avx2() or CPU.ggml_cpu_has_neon()):
     raise RuntimeError("this ggml was built without vector instructions")
 CPU.ggml_backend_cpu_init.restype = ct.c_void_p
+BACKEND = ct.c_void_p(CPU.ggml_backend_cpu_init())
+BASE.ggml_version.restype = ct.c_char_p
+VERSION = BASE.ggml_version().decode()
 
 
 class InitParams(ct.Structure):
@@ -33,54 +38,63 @@ def call(name: str, *args: object) -> ct.c_void_p:
     return ct.c_void_p(function(*args))
 
 
-def ways(w: Workload, q: Array, k: Array, v: Array, threads: int) -> Iterator[Way]:
-    if w.is_training:
+def way(case: Case, stored: str, flash: bool) -> Iterator[Way]:
+    w = case.w
+    caches = case.caches(stored, w.layout)
+    if not flash:
+        values = narrowed(case.v, stored).swapaxes(2, 3).copy()
+        caches = [(k, placed(values)) for k, _ in caches]
+    context = call("init", InitParams((1 << 20) * (1 + len(caches)), None, True))
+    buffers, arrays = [], []
+
+    def attach(made: ct.c_void_p, x: Array) -> None:
+        """Puts a tensor at the cache line where x starts."""
+        start = ct.c_void_p(x.ctypes.data // CACHE_LINE * CACHE_LINE)
+        buffers.append(call("backend_cpu_buffer_from_ptr", start, ct.c_size_t(call("nbytes", made).value or 0)))
+        call("backend_tensor_alloc", buffers[-1], made, start)
+        arrays.append(x)
+
+    def tensor(x: Array) -> ct.c_void_p:
+        """Over the array's own memory, with its strides."""
+        first, end = np.lib.array_utils.byte_bounds(x)
+        kind, offset = {"float32": 0, "float16": 1, "uint16": 30}[x.dtype.name], first % CACHE_LINE
+        flat = call("new_tensor_1d", context, kind, ct.c_int64((offset + end - first) // x.itemsize))
+        attach(flat, x)
+        return call("view_4d", context, flat, *map(ct.c_int64, (*x.shape[::-1], *x.strides[2::-1], offset)))
+
+    bias = np.where(w.visible(), -np.abs(w.distance()), -np.inf) if w.extra == "alibi" else w.bias()
+    mask = None
+    if bias is not None:
+        mask = tensor(placed(np.broadcast_to(bias.astype(np.float16), (*bias.shape[:2], w.queries, w.keys))))
+    scale, alibi = ct.c_float(w.dim**-0.5), ct.c_float(8.0 * (w.extra == "alibi"))
+    q = tensor(case.stored(case.q, "f32", w.layout if flash else ""))
+    out = placed(case.q, "token_major" if flash else "")
+    scores = placed(np.zeros(0 if flash else w.batch * w.heads * w.queries * w.keys, np.float32))
+    steps = []
+    for k, v in caches:
+        if flash:
+            cap = ct.c_float(SOFTCAP * (w.extra == "softcap"))
+            y = call("flash_attn_ext", context, q, tensor(k), tensor(v), mask, scale, alibi, cap)
+        else:
+            attach(s := call("mul_mat", context, tensor(k), q), scores)
+            y = call("mul_mat", context, tensor(v), call("soft_max_ext_inplace", context, s, mask, scale, alibi))
+        attach(y, out)
+        graph = call("new_graph", context)
+        call("build_forward_expand", graph, y)
+        steps.append(functools.partial(BASE.ggml_backend_graph_compute, BACKEND, graph))
+
+    yield Way(f"{'flash' if flash else 'matmul'} {stored}", steps, lambda: out)
+    for buffer in buffers:
+        call("backend_buffer_free", buffer)
+    call("free", context)
+
+
+def ways(case: Case) -> Iterator[Way]:
+    w = case.w
+    if w.is_training or w.dtype == "f64":
         return
-    backend = ct.c_void_p(CPU.ggml_backend_cpu_init())
-    CPU.ggml_backend_cpu_set_n_threads(backend, threads)
-
-    def way(stored: str, flash: bool) -> Iterator[Way]:
-        scores = 0 if flash else 8 * w.batch * w.heads * w.queries * w.keys
-        each = 2 * w.kv_bytes + 4 * q.nbytes + scores + (1 << 20)
-        context = call("init", InitParams(w.copies * each + (1 << 30), None, False))
-
-        def tensor(x: Array) -> ct.c_void_p:
-            x = np.ascontiguousarray(x)
-            kind = {"float32": 0, "float16": 1, "uint16": 30}[x.dtype.name]
-            made = call("new_tensor_4d", context, kind, *map(ct.c_int64, x.shape[::-1]))
-            ct.memmove(call("get_data", made), x.ctypes.data, x.nbytes)
-            return made
-
-        bias = np.where(w.visible(), -np.abs(w.distance()), -np.inf) if w.extra == "alibi" else w.bias()
-        mask = None
-        if bias is not None:
-            mask = tensor(np.broadcast_to(bias, (*bias.shape[:2], w.queries, w.keys)).astype(np.float16))
-        scale, alibi = ct.c_float(w.dim**-0.5), ct.c_float(8.0 * (w.extra == "alibi"))
-        tq, keys, values, graphs = tensor(q), narrowed(k, stored), narrowed(v, stored), []
-        for _ in range(w.copies):
-            if flash:
-                cap = ct.c_float(SOFTCAP * (w.extra == "softcap"))
-                out = call("flash_attn_ext", context, tq, tensor(keys), tensor(values), mask, scale, alibi, cap)
-            else:
-                s = call("mul_mat", context, tensor(keys), tq)
-                p = call("soft_max_ext_inplace", context, s, mask, scale, alibi)
-                out = call("mul_mat", context, tensor(values.transpose(0, 1, 3, 2)), p)
-            graph = call("new_graph", context)
-            call("build_forward_expand", graph, out)
-            graphs.append((graph, out))
-
-        def result() -> Array:
-            data = ct.cast(call("get_data", graphs[0][1]), ct.POINTER(ct.c_float))
-            flat = np.ctypeslib.as_array(data, (q.size,))
-            if flash:
-                return flat.reshape(w.batch, w.queries, w.heads, w.dim).transpose(0, 2, 1, 3)
-            return flat.reshape(q.shape)
-
-        label = f"{'flash' if flash else 'matmul'} {stored}"
-        yield Way(label, lambda i: BASE.ggml_backend_graph_compute(backend, graphs[i][0]), result)
-        call("free", context)
-
-    for stored in ["f16", "bf16"] if w.dtype == "bf16" else [w.dtype]:
-        yield from way(stored, flash=True)
+    CPU.ggml_backend_cpu_set_n_threads(BACKEND, w.threads)
+    for stored in {"f32": ["f32"], "bf16": ["f16", "bf16"], "f16": ["f16", "f32"]}[w.dtype]:
+        yield from way(case, stored, flash=True)
         if w.extra != "softcap":
-            yield from way(stored, flash=False)
+            yield from way(case, stored, flash=False)

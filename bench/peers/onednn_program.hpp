@@ -11,9 +11,11 @@ class Program {
   using Op = dnnl::graph::op;
 
   Port port(Port::data_type type, const Port::dims& dims, const void* data = nullptr) {
-    const Port made(next_id_++, type, dims, Port::layout_type::strided);
-    if (data) memory_[made.get_id()] = {made, engine_, const_cast<void*>(data)};
-    return made;
+    return over(Port(next_id_++, type, dims, Port::layout_type::strided), data);
+  }
+
+  Port port(Port::data_type type, const Port::dims& dims, const Port::dims& strides, const void* data) {
+    return over(Port(next_id_++, type, dims, strides), data);
   }
 
   Port host_scalar(Port::data_type type, void* value) {
@@ -57,6 +59,11 @@ class Program {
     dnnl::graph::compiled_partition compiled;
     std::vector<dnnl::graph::tensor> inputs, outputs;
   };
+
+  Port over(const Port& made, const void* data) {
+    if (data) memory_[made.get_id()] = {made, engine_, const_cast<void*>(data)};
+    return made;
+  }
 
   std::vector<dnnl::graph::tensor> tensors(const std::vector<Port>& ports) {
     std::vector<dnnl::graph::tensor> found;

@@ -10,9 +10,11 @@ import numpy as np
 import onnxruntime as ort
 from onnx import ValueInfoProto, helper
 
-from ways import Way, aligned
-from workload import SOFTCAP, Array, Workload
+from case import Case, placed
+from ways import Step, Way
+from workload import SOFTCAP, Array, narrowed
 
+VERSION = ort.__version__
 Feed = dict[str, Any]  # an operator's inputs, in order; None skips one
 
 
@@ -37,75 +39,71 @@ def one_node_model(op: str, inputs: Feed, outputs: Feed, attributes: dict[str, A
     return bytes(helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString())
 
 
-def ways(w: Workload, q: Array, k: Array, v: Array, threads: int) -> Iterator[Way]:
-    if w.is_training:
-        return
+def bound_way(case: Case, op: str, feeds: list[Feed], in_place: list[str], **attributes: float) -> Way:
+    w = case.w
+    out = placed(np.zeros_like(feeds[0]["q"]), unaligned=w.unaligned)
+    outputs = {"out": out} | {f"{name}_out": feeds[0][name] for name in in_place}
+    session = session_for(one_node_model(op, feeds[0], outputs, attributes), w.threads)
+    wrap = ort.OrtValue.ortvalue_from_numpy
+
+    def step(feed: Feed) -> Step:
+        values = {name: wrap(x) for name, x in feed.items() if x is not None}
+        binding = session.io_binding()
+        for name, value in values.items():
+            binding.bind_ortvalue_input(name, value)
+        binding.bind_ortvalue_output("out", wrap(out))
+        for name in in_place:
+            binding.bind_ortvalue_output(f"{name}_out", values[name])
+        binding.arrays = feed, values  # which it does not keep alive itself
+        return functools.partial(session.run_with_iobinding, binding)
+
+    def result() -> Array:
+        return out if out.ndim == 4 else out.reshape(w.batch, w.queries, w.heads, w.dim).swapaxes(1, 2)
+
+    label = f"{'causal ' * ('is_causal' in attributes)}{op} {out.dtype}"
+    return Way(label, [step(feed) for feed in feeds], result)
+
+
+def ways_in(case: Case, dtype: str) -> Iterator[Way]:
+    w = case.w
+    layout = w.layout if w.layout == "token_major" and w.folds == 1 else ""
 
     def heads_last(x: Array) -> Array:
-        return aligned(x.transpose(0, 2, 1, 3).reshape(w.batch, x.shape[2], -1))
+        """[batch, tokens, heads x dim], over the memory of a token-major array."""
+        return x.swapaxes(1, 2).reshape(w.batch, x.shape[2], -1)
 
-    def way(op: str, feeds: list[Feed], in_place: list[str], **attributes: float) -> Way:
-        out = aligned(np.zeros_like(feeds[0]["q"]))
-        outputs = {"out": out} | {f"{name}_out": feeds[0][name] for name in in_place}
-        session = session_for(one_node_model(op, feeds[0], outputs, attributes), threads)
-        wrap, bindings = ort.OrtValue.ortvalue_from_numpy, []
-        for feed in feeds:
-            values = {name: wrap(x) for name, x in feed.items() if x is not None}
-            binding = session.io_binding()
-            for name, value in values.items():
-                binding.bind_ortvalue_input(name, value)
-            binding.bind_ortvalue_output("out", wrap(out))
-            for name in in_place:
-                binding.bind_ortvalue_output(f"{name}_out", values[name])
-            bindings.append((binding, values, feed))
+    def token_major(x: Array) -> Array:
+        return heads_last(case.stored(x, dtype, "token_major"))
 
-        def result() -> Array:
-            if out.ndim == 4:
-                return out
-            return out.reshape(w.batch, w.queries, w.heads, w.dim).transpose(0, 2, 1, 3)
-
-        return Way(f"{op} {out.dtype}", lambda i: session.run_with_iobinding(bindings[i][0]), result)
-
-    copies, cap = range(w.copies), SOFTCAP if w.extra == "softcap" else 0.0
-    bias = w.bias()
+    cap, bias = SOFTCAP if w.extra == "softcap" else 0.0, w.bias()
     if bias is not None:
-        bias = aligned(np.broadcast_to(bias, (*bias.shape[:2], w.queries, w.keys)))
-    feeds: list[Feed]
+        bias = placed(np.broadcast_to(narrowed(bias, dtype), (*bias.shape[:2], w.queries, w.keys)))
+    caches = [(heads_last(k), heads_last(v)) if layout else (k, v) for k, v in case.caches(dtype, layout)]
+    heads = {"q_num_heads": w.heads, "kv_num_heads": w.kv_heads} if layout else {}
+    q = token_major(case.q)
+    plain_q = q if layout else case.stored(case.q, dtype, "")
+    plain: list[Feed] = [{"q": plain_q, "k": k, "v": v} for k, v in caches]
 
-    a, b, c = (x.astype(np.float16 if w.dtype == "f16" else np.float32) for x in (q, k, v))
-    mask = None if bias is None else aligned(bias.astype(a.dtype))
-    feeds = [{"q": aligned(a), "k": aligned(b), "v": aligned(c), "mask": mask} for _ in copies]
-    yield way("Attention", feeds, [], softcap=cap)
-    if w.causal and w.queries == w.keys and not w.window and w.extra in ("", "softcap"):
-        causal = way("Attention", [feed | {"mask": None} for feed in feeds], [], softcap=cap, is_causal=1)
-        yield causal._replace(label=f"causal {causal.label}")
+    if w.heads == w.kv_heads and not cap and dtype == "f32":
+        feeds = [feed | {"q": q, "b": None, "padding": None, "mask": bias} for feed in plain]
+        yield bound_way(case, "MultiHeadAttention", feeds, [], num_heads=w.heads)
+    if w.causal and w.folds == 1 and w.queries == w.keys and not w.window and w.extra in ("", "softcap"):
+        yield bound_way(case, "Attention", plain, [], softcap=cap, is_causal=1, **heads)
+    yield bound_way(case, "Attention", [feed | {"mask": bias} for feed in plain], [], softcap=cap, **heads)
 
-    if w.heads == w.kv_heads and not cap and w.dtype != "f16":
-        unused = {"b": None, "padding": None}
-        feeds = [{"q": heads_last(q), "k": aligned(k), "v": aligned(v), **unused, "mask": bias} for _ in copies]
-        yield way("MultiHeadAttention", feeds, [], num_heads=w.heads)
+    takes_it = dtype != "f64" and w.dim % 8 == 0 and (w.batch == 1 or w.queries in (1, w.keys))
+    if w.causal and w.folds == 1 and w.extra in ("", "softcap") and takes_it:
+        new: Feed = {"q": q, "k": token_major(case.k[:, :, -w.queries :]), "v": token_major(case.v[:, :, -w.queries :])}
+        lengths = {"lengths": w.key_lengths() - 1, "total": np.array([w.keys], np.int32)}
+        feeds = [new | {"past_k": k, "past_v": v} | lengths for k, v in case.caches(dtype, "")]
+        window = w.window + 1 if w.window else -1
+        sizes = {"num_heads": w.heads, "kv_num_heads": w.kv_heads, "local_window_size": window}
+        yield bound_way(case, "GroupQueryAttention", feeds, ["past_k", "past_v"], softcap=cap, **sizes)
 
-    if w.causal and w.extra in ("", "softcap"):
-        for dtype in {"f32": ["float32"], "bf16": ["float32", "float16"], "f16": ["float16"]}[w.dtype]:
-            a, b, c = (x.astype(dtype) for x in (q, k, v))
-            feeds = [
-                {
-                    "q": heads_last(a),
-                    "k": heads_last(b[:, :, -w.queries :]),
-                    "v": heads_last(c[:, :, -w.queries :]),
-                    "past_k": aligned(b),
-                    "past_v": aligned(c),
-                    "lengths": w.key_lengths() - 1,
-                    "total": np.array([w.keys], np.int32),
-                }
-                for _ in copies
-            ]
-            yield way(
-                "GroupQueryAttention",
-                feeds,
-                ["past_k", "past_v"],
-                num_heads=w.heads,
-                kv_num_heads=w.kv_heads,
-                softcap=cap,
-                local_window_size=w.window + 1 if w.window else -1,
-            )
+
+def ways(case: Case) -> Iterator[Way]:
+    w = case.w
+    if w.is_training:
+        return
+    for dtype in ["f32", "f16"] if w.dtype in ("bf16", "f16") else [w.dtype]:  # its CPU operators have no bf16
+        yield from ways_in(case, dtype)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 
 import torch
@@ -9,25 +10,27 @@ from torch import Tensor
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 from torch.nn.functional import scaled_dot_product_attention as sdpa
 
+from case import Case
 from ways import Gradients, Way
 from workload import DROPOUT, RULE_SLOPE, SOFTCAP, Array, Workload
 
 Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
-DTYPES = {"f32": [torch.float32], "bf16": [torch.float32, torch.bfloat16], "f16": [torch.float16]}
+VERSION = torch.__version__
+DTYPES = {"f64": torch.float64, "f32": torch.float32, "bf16": torch.bfloat16, "f16": torch.float16}
+MOST_FORMULA_SCORES = 1 << 22  # with more, they leave the caches and the plain formula is far behind
 
 
 def fused_calls(w: Workload, dtype: torch.dtype) -> Iterator[tuple[str, Attend]]:
     group = w.heads // w.kv_heads
-    is_causal = bool(w.causal and w.queries == w.keys and not w.window and w.extra not in ("alibi", "bias", "rule"))
-    bias = None if is_causal else w.bias()
+    is_causal = bool(w.causal and w.queries == w.keys and w.folds == 1 and not w.window and not w.adds_to_scores)
+    is_small = w.batch * w.heads * w.queries * w.keys <= MOST_FORMULA_SCORES
+    bias = None if is_causal and not is_small else w.bias()
     mask = None if bias is None else torch.tensor(bias, dtype=dtype)
     if w.extra != "softcap":
-        yield "sdpa", lambda q, k, v: sdpa(q, k, v, mask, is_causal=is_causal, enable_gqa=group > 1)
-    if w.is_decode and group > 1 and not w.extra:
-        rows = None if mask is None else mask.repeat(1, 1, group, 1)
-        shape = (w.batch, w.kv_heads, -1, w.dim)
-        yield "sdpa folded", lambda q, k, v: sdpa(q.view(shape), k, v, rows)
-    if w.group in ("masked", "bias", "rule", "packed"):
+        yield "sdpa", lambda q, k, v: sdpa(q, k, v, None if is_causal else mask, 0, is_causal, enable_gqa=group > 1)
+        if is_small and group == 1:
+            yield "formula", lambda q, k, v: formula(q, k, v, mask, 0)
+    if w.folds == 1 and w.group in ("masked", "bias", "rule", "packed"):
         yield "flex", flex_call(w)
 
 
@@ -76,40 +79,47 @@ def training_calls(w: Workload, mask: Tensor | None) -> Iterator[tuple[str, Atte
     yield "compiled formula", lambda q, k, v: compiled(q, k, v, mask, dropout)
 
 
-def ways(w: Workload, q: Array, k: Array, v: Array, threads: int) -> Iterator[Way]:
-    torch.set_num_threads(threads)
+def as_array(x: Tensor) -> Array:
+    array: Array = x.detach().to(torch.promote_types(x.dtype, torch.float32)).numpy()
+    return array
 
-    def way(label: str, attend: Attend, dtype: torch.dtype, learned: list[Tensor]) -> Way:
+
+def training_way(label: str, attend: Attend, leaves: list[Tensor], d_out: Tensor) -> Way:
+    """`leaves` are Q, K, V and any learned bias."""
+    last: list[Tensor] = []
+
+    def train() -> None:
+        torch.default_generator.manual_seed(0)
+        last[:] = [attend(*leaves[:3])]
+        last.extend(torch.autograd.grad(last[0], leaves, d_out))
+
+    def gradients() -> Gradients:
+        d_q, d_k, d_v, *d_bias = map(as_array, last[1:])
+        return Gradients(d_q, d_k, d_v, d_bias[0][0] if d_bias else None)
+
+    return Way(label, [train], lambda: as_array(last[0]), gradients)
+
+
+def ways(case: Case) -> Iterator[Way]:
+    w = case.w
+    torch.set_num_threads(w.threads)
+
+    def way(label: str, attend: Attend, dtype: str, learned: list[Tensor]) -> Way:
         def tensor(x: Array) -> Tensor:
-            return torch.tensor(x, dtype=dtype, requires_grad=w.is_training)
+            return torch.from_numpy(x).view(DTYPES[dtype]).requires_grad_(w.is_training)
 
-        tq, upstream = tensor(q), torch.tensor(w.d_out(), dtype=dtype)
-        caches = [(tensor(k), tensor(v)) for _ in range(w.copies)]
-        last: list[Tensor] = []
+        q = tensor(case.stored(case.q, dtype, w.layout))
+        caches = [(tensor(k), tensor(v)) for k, v in case.caches(dtype, w.layout)]
+        if w.is_training:
+            return training_way(label, attend, [q, *caches[0], *learned], torch.tensor(w.d_out(), dtype=q.dtype))
+        steps = [functools.partial(attend, q, k, v) for k, v in caches]
+        return Way(label, steps, lambda: as_array(steps[0]()))
 
-        def run(i: int) -> None:
-            last[:] = [attend(tq, *caches[i])]
-
-        def train(i: int) -> None:
-            torch.default_generator.manual_seed(0)
-            run(i)
-            last.extend(torch.autograd.grad(last[0], (tq, *caches[i], *learned), upstream))
-
-        def gradients() -> Gradients:
-            d_q, d_k, d_v, *d_bias = (x.float().numpy() for x in last[1:])
-            return Gradients(d_q, d_k, d_v, d_bias[0][0] if d_bias else None)
-
-        def result() -> Array:
-            out: Array = last[0].detach().float().numpy()
-            return out.reshape(q.shape)
-
-        return Way(label, train if w.is_training else run, result, gradients)
-
-    for dtype in DTYPES[w.dtype]:
-        calls, learned = fused_calls(w, dtype), []
+    for dtype in dict.fromkeys([w.dtype, "f64" if w.dtype == "f64" else "f32"]):
+        calls, learned = fused_calls(w, DTYPES[dtype]), []
         if w.is_training:
             bias = w.bias()
-            mask = None if bias is None else torch.tensor(bias, dtype=dtype, requires_grad=w.learns_bias)
+            mask = None if bias is None else torch.tensor(bias, dtype=DTYPES[dtype], requires_grad=w.learns_bias)
             calls, learned = training_calls(w, mask), [mask] if mask is not None and w.learns_bias else []
         for label, attend in calls:
-            yield way(f"{label} {str(dtype).removeprefix('torch.')}", attend, dtype, learned)
+            yield way(f"{label} {dtype}", attend, dtype, learned)

@@ -8,7 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workload import Array, Workload
+from case import Case
+from workload import Array
+
+Step = Callable[[], object]
 
 
 class Gradients(NamedTuple):
@@ -20,21 +23,13 @@ class Gradients(NamedTuple):
 
 class Way(NamedTuple):
     label: str
-    run: Callable[[int], object]  # attends over the K/V copy with this index
-    result: Callable[[], Array]  # the last output, as [batch, heads, queries, dim]
-    gradients: Callable[[], Gradients] | None = None  # the last ones, of a training step
+    steps: Sequence[Step]  # each attends over one copy of K and V
+    result: Callable[[], Array]  # the output of the first step, just run, as [batch, heads, queries, dim]
+    gradients: Callable[[], Gradients] | None = None  # the same for a training step
+    rewind: Callable[[], int] | None = None  # if steps grow a cache: shortens it, and says how often each may then run
 
 
-Contender = Callable[[Workload, Array, Array, Array, int], Iterator[Way]]  # workload, Q, K, V, threads
-
-
-def aligned(x: Array) -> Array:
-    """A fresh copy on a cache-line boundary, as the peers' own allocators give."""
-    raw = np.empty(x.nbytes + 64, np.uint8)
-    start = -raw.ctypes.data % 64
-    copy = raw[start : start + x.nbytes].view(x.dtype).reshape(x.shape)
-    copy[...] = x
-    return copy
+Contender = Callable[[Case], Iterator[Way]]
 
 
 def padded(sequences: Sequence[Array], tokens: int) -> Array:
@@ -42,39 +37,41 @@ def padded(sequences: Sequence[Array], tokens: int) -> Array:
     return np.concatenate([np.pad(x, ((0, 0), (0, 0), (0, tokens - x.shape[2]), (0, 0))) for x in sequences])
 
 
-def one_by_one(contender: Contender, w: Workload, q: Array, k: Array, v: Array, threads: int) -> Iterator[Way]:
+def one_by_one(contender: Contender, case: Case) -> Iterator[Way]:
     """Packed sequences as one call each, which wastes no work on padding."""
+    w = case.w
 
     def alone(b: int, length: int) -> Iterator[Way]:
-        sequence = replace(w, group="", batch=1, queries=length, keys=length, extra="")
-        sq, sk, sv = (np.ascontiguousarray(x[b : b + 1, :, :length]) for x in (q, k, v))
-        return contender(sequence, sq, sk, sv, threads)
+        sequence = replace(w, group="one by one", batch=1, queries=length, keys=length, extra="")
+        return contender(Case(sequence, *(x[b : b + 1, :, :length].copy() for x in (case.q, case.k, case.v))))
 
     def joined(parts: Sequence[Way]) -> Way:
+        steps = [part.steps[0] for part in parts]
         return Way(
             f"{parts[0].label} one by one",
-            lambda i: [part.run(i) for part in parts],
+            [lambda: [step() for step in steps]],
             lambda: padded([part.result() for part in parts], w.queries),
         )
 
     return map(joined, zip(*(alone(b, int(n)) for b, n in enumerate(w.key_lengths())), strict=True))
 
 
-def widened(contender: Contender, w: Workload, q: Array, k: Array, v: Array, threads: int) -> Iterator[Way]:
-    """A half type as float32, with the conversion untimed."""
-    wide = replace(w, dtype="f32")
-    copies = wide.copies
+def folded(contender: Contender, case: Case) -> Iterator[Way]:
+    """The heads of a group as more rows of one head, which then reads its K and V once."""
+    w, group = case.w, case.w.heads // case.w.kv_heads
+    rows = replace(w, heads=w.kv_heads, queries=group * w.queries, folds=group)
 
-    def rotated(way: Way) -> Way:
-        return way._replace(run=lambda i: way.run(i % copies))
+    def unfolded(way: Way) -> Way:
+        return way._replace(label=f"{way.label} folded", result=lambda: way.result().reshape(case.q.shape))
 
-    return map(rotated, contender(wide, q, k, v, threads))
+    return map(unfolded, contender(replace(case, w=rows, q=case.q.reshape(w.batch, w.kv_heads, -1, w.dim))))
 
 
-def peer_ways(contender: Contender, w: Workload, q: Array, k: Array, v: Array, threads: int) -> Iterator[Way]:
+def peer_ways(contender: Contender, case: Case) -> Iterator[Way]:
     """A peer's own ways, and those that any peer's users have. attile gets only its own."""
-    yield from contender(w, q, k, v, threads)
+    w = case.w
+    if w.heads > w.kv_heads and not w.extra and (not w.causal or 4 * w.queries <= w.keys):
+        yield from folded(contender, case)
+    yield from contender(case)
     if w.extra == "packed":
-        yield from one_by_one(contender, w, q, k, v, threads)
-    if w.dtype == "f16":
-        yield from widened(contender, w, q, k, v, threads)
+        yield from one_by_one(contender, case)

@@ -119,6 +119,10 @@ double best_rate(int runs, const std::function<double(int)>& work) {
 
 std::size_t isa_number() { return static_cast<std::size_t>(attile::active_isa()); }
 
+double read(const float* data, Index count, Index streams) {
+  return std::array{read_portable, read_avx2, read_avx512}[isa_number()](data, count, streams);
+}
+
 }  // namespace
 
 std::string cpu_name() {
@@ -144,7 +148,6 @@ double bf16_dot_peak() {
 
 double memory_read_rate() {
   static const double rate = [] {
-    const auto read = std::array{read_portable, read_avx2, read_avx512}[isa_number()];
     const Index share = (Index{1} << 28) / threads() / 1024 * 1024;  // 1 GiB in all
     const auto memory = attile::full<float>({threads(), share}, 1);
     double best = 0;
@@ -154,6 +157,16 @@ double memory_read_rate() {
     return best;
   }();
   return rate;
+}
+
+double warm_read_rate(std::ptrdiff_t bytes) {
+  const Index share = bytes / Index{sizeof(float)} / threads() / 64 * 64;
+  const auto memory = attile::full<float>({threads(), share}, 1);
+  return best_rate(10, [&](int thread) {
+    double total = 0;
+    while (total < 1e8) total += read(memory[thread].data(), share, 1);
+    return total;
+  });
 }
 
 }  // namespace bench

@@ -1,6 +1,7 @@
 // This machine's limits, on as many threads as attile uses by default. Each is measured once, on first use.
 #pragma once
 
+#include <cstddef>
 #include <string>
 
 namespace bench {
@@ -14,5 +15,7 @@ double fma_peak();
 double bf16_dot_peak();
 /// Bytes a second from memory, at the best of 1 to 16 streams a thread.
 double memory_read_rate();
+/// Bytes a second when the threads read the same `bytes` over and over, so from whichever cache holds them.
+double warm_read_rate(std::ptrdiff_t bytes);
 
 }  // namespace bench

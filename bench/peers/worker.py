@@ -1,0 +1,142 @@
+"""One contender in a process of its own, which is stopped between its turns so that no idle thread of it spins."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import gc
+import importlib
+import math
+import os
+import pickle
+import signal
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO, TypedDict
+
+from threadpoolctl import threadpool_limits
+
+import native
+from case import Case
+from training import kept_by_each_way, training_error
+from ways import Contender, Way, peer_ways
+from workload import Array
+
+BUILT_IN = ("torch", "ort", "ggml", "openvino")
+TOLERANCE = {"f64": 1e-12, "f32": 2e-5, "bf16": 2e-2, "f16": 2e-2}
+HOPELESS = 1.5  # a way whose best sample is this many times its contender's best way is not timed to the end
+
+
+class Timing(TypedDict):
+    way: str
+    seconds: float
+    error: float
+
+
+def median_seconds(way: Way, budget: float, best: float) -> float:
+    """A sample is one pass over the copies of K and V. There are at least three, unless they take ten budgets."""
+    samples: list[float] = []
+    begun = time.perf_counter()
+    while True:
+        for _ in range(way.rewind() if way.rewind else 1):
+            start = time.perf_counter()
+            for step in way.steps:
+                step()
+            samples.append((time.perf_counter() - start) / len(way.steps))
+        spent = (time.perf_counter() - begun) / budget
+        if spent > (1 if len(samples) >= 3 else 10):
+            return statistics.median(samples) if len(samples) >= 3 else min(samples)
+        if spent > 0.2 and len(samples) >= 2 and min(samples) > HOPELESS * best:
+            return min(samples)
+
+
+def better_timings(name: str, contender: Contender, case: Case, answer: Array, budget: float) -> Iterator[Timing]:
+    """Each way that gives the right answer sooner than those before it."""
+    w, best = case.w, math.inf
+    kept = kept_by_each_way(contender, case) if w.extra == "dropout" else {}
+    for way in contender(case):
+        for step in way.steps[::-1]:
+            step()
+        if not w.is_training:
+            error = w.error(way.result(), answer)
+        else:
+            error = training_error(case, way.result(), way.gradients(), kept.get(way.label)) if way.gradients else 1
+        if not error < TOLERANCE[w.dtype]:
+            print(f"{w.name}: {name} {way.label} is wrong (error {error:.1e})", file=sys.stderr)
+        elif (seconds := median_seconds(way, budget, best)) < best:
+            best = seconds
+            yield Timing(way=way.label, seconds=seconds, error=error)
+
+
+def send(stream: BinaryIO, message: object) -> None:
+    pickle.dump(message, stream, pickle.HIGHEST_PROTOCOL)
+    stream.flush()
+
+
+def serve(name: str, is_ours: bool) -> None:
+    """Sends the version. Then for each case that it reads: ever better timings, and None."""
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # what a library prints stays out of the replies
+    threadpool_limits(1)  # only NumPy's is loaded yet; its threads would spin after each check
+    contender: Contender
+    if name in BUILT_IN:
+        module = importlib.import_module(f"{name}_peer")
+        contender, version = module.ways, module.VERSION
+    else:
+        contender, version = functools.partial(native.our_ways if is_ours else native.ways, name), native.version(name)
+    if not is_ours:
+        contender = functools.partial(peer_ways, contender)
+    gc.freeze()
+    send(replies, str(version))
+    while True:
+        for timing in better_timings(short(name), contender, *pickle.load(sys.stdin.buffer)):
+            send(replies, timing)
+        gc.collect()
+        send(replies, None)
+
+
+def short(spec: str) -> str:
+    return Path(spec.partition("@")[0]).stem
+
+
+class Worker:
+    """`spec` is a built-in name or a library's path, optionally followed by @PYTHON."""
+
+    def __init__(self, spec: str, is_ours: bool) -> None:
+        contender, _, python = spec.partition("@")
+        self.name, self.is_ours = short(spec), is_ours
+        self.command = [python or sys.executable, __file__, contender, "ours" if is_ours else "peer"]
+        self.start()
+
+    def start(self) -> None:
+        process: Any = subprocess.Popen(self.command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self.process = process
+        self.version: str = pickle.load(self.process.stdout)
+        self.process.send_signal(signal.SIGSTOP)
+
+    def time(self, case: Case, answer: Array, budget: float) -> Timing | None:
+        """The fastest way. If a peer crashes, the ways that it had finished still count."""
+        best = None
+        self.process.send_signal(signal.SIGCONT)
+        try:
+            send(self.process.stdin, (case, answer, budget))
+            while timing := pickle.load(self.process.stdout):
+                best = timing
+            self.process.send_signal(signal.SIGSTOP)
+        except EOFError:
+            print(f"{case.w.name}: {self.name} crashed, with status {self.process.wait()}", file=sys.stderr)
+            self.start()
+        return best
+
+    def close(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
+
+if __name__ == "__main__":
+    with contextlib.suppress(EOFError):
+        serve(sys.argv[1], sys.argv[2] == "ours")
