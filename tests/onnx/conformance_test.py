@@ -1,6 +1,6 @@
 """Usage: conformance_test.py RUN_NODE
 
-Every Attention and RotaryEmbedding node case of the installed onnx package, judged by ONNX's own comparison.
+Every node case of the installed onnx package for the operators in COUNTS, judged by ONNX's own comparison.
 """
 
 import subprocess
@@ -15,16 +15,20 @@ from runner import Runner
 
 # The counts in onnx 1.24. A later release may add cases, which then run too, but fewer means that some went missing.
 COUNTED_IN = (1, 24)
-COUNTS = {"Attention": 93, "RotaryEmbedding": 8}
+COUNTS = {"Attention": 93, "RotaryEmbedding": 8, "LinearAttention": 25}
 
-# What operators.hpp reads, so that an argument new to ONNX cannot be ignored in silence.
+# What run_node reads, so that an argument new to ONNX cannot be ignored in silence.
 KNOWN = {
     "Attention": {"Q", "K", "V", "attn_mask", "past_key", "past_value", "nonpad_kv_seqlen", "is_causal", "scale"}
     | {"softcap", "q_num_heads", "kv_num_heads", "left_window_size", "right_window_size", "qk_matmul_output_mode"}
     | {"softmax_precision"},
     "RotaryEmbedding": {"X", "cos_cache", "sin_cache", "position_ids", "interleaved", "rotary_embedding_dim"}
     | {"num_heads"},
+    "LinearAttention": {"query", "key", "value", "past_state", "decay", "beta", "q_num_heads", "kv_num_heads"}
+    | {"v_num_heads", "scale", "chunk_size"},
 }
+# run_node tells LinearAttention's update_rule by its gates.
+GATES = {b"linear": set(), b"gated": {"decay"}, b"delta": {"beta"}, b"gated_delta": {"decay", "beta"}}
 
 
 def cases():
@@ -46,6 +50,8 @@ def check(runner, case):
     for inputs, expected in case.data_sets:
         arguments = dict(zip(formal_names(schema.inputs, node.input), inputs, strict=True))
         arguments |= {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}
+        if node.op_type == "LinearAttention":
+            assert GATES[arguments.pop("update_rule", b"gated_delta")] == set(arguments) & {"decay", "beta"}
         assert set(arguments) <= KNOWN[node.op_type], f"unknown arguments among {list(arguments)}"
         for backend, actual in runner.run(node.op_type, arguments, outputs):
             try:

@@ -1,7 +1,9 @@
 // run_node NODE OUTPUTS computes the node in one safetensors file, and writes another. With no arguments, it lists the
 // values of ATTILE_ISA that this CPU can run.
 #include <iostream>
+#include <map>
 
+#include "linear_attention.hpp"
 #include "operators.hpp"
 
 namespace attile::onnx {
@@ -10,6 +12,7 @@ namespace {
 template <class T>
 void run_as(Node& node) {
   if (node.type() == "RotaryEmbedding") return run_rotary_embedding<T>(node);
+  if (node.type() == "LinearAttention") return run_linear_attention<T>(node);
   if constexpr (sizeof(T) == 2) {
     if (node["Q"].type() == StoredType::float32) return run_attention<float, T>(node);
   }
@@ -17,7 +20,9 @@ void run_as(Node& node) {
 }
 
 void run(Node& node) {
-  switch (node[node.has("K") ? "K" : "X"].type()) {
+  const std::map<std::string, std::string> typed{
+      {"Attention", "K"}, {"RotaryEmbedding", "X"}, {"LinearAttention", "key"}};
+  switch (node[typed.at(node.type())].type()) {
     case StoredType::float64: return run_as<double>(node);
     case StoredType::bfloat16: return run_as<bf16>(node);
     case StoredType::float16: return run_as<f16>(node);
