@@ -2,3 +2,4 @@
 #pragma once
 
 #include "attile/attile.hpp"
+#include "attile/variants/linear.hpp"
