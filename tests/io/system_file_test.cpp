@@ -1,5 +1,7 @@
 #include "attile/io/system_file.hpp"
 
+#include <sys/stat.h>
+
 #include "io/folder.hpp"
 #include "io/full_disk.hpp"
 

@@ -103,7 +103,8 @@ inline std::map<std::string, std::vector<std::string>> parse_shard_index(const F
   std::map<std::string, std::vector<std::string>> shards;
   for (const auto& [name, entry] : weight_map.get_ref<const Json::object_t&>()) {
     const std::string shard = entry.is_string() ? entry.get<std::string>() : "";
-    if (shard.empty() || shard.find_first_of(std::string_view("/\\\0", 3)) != std::string::npos) {
+    const bool has_drive = from_utf8(shard).has_root_name();  // as C:name has, on Windows
+    if (shard.empty() || has_drive || shard.find_first_of(std::string_view("/\\\0", 3)) != std::string::npos) {
       file.context.about(name).fail({"its shard must be the name of a file beside the index"});
     }
     shards[shard].push_back(name);
@@ -121,7 +122,7 @@ class Safetensors {
     std::error_code ignored;  // map_file reports it
     if (std::filesystem::is_directory(path, ignored)) {
       path /= "model.safetensors";
-      const std::filesystem::path index = path.string() + ".index.json";
+      const std::filesystem::path index = std::filesystem::path(path) += ".index.json";
       if (!std::filesystem::exists(path, ignored) && std::filesystem::exists(index, ignored)) path = index;
     }
     const detail::FileBytes file = detail::map_file("Safetensors", path);
@@ -131,7 +132,7 @@ class Safetensors {
       return;
     }
     for (const auto& [shard_name, names] : detail::parse_shard_index(file)) {
-      mapped_.push_back(detail::map_file("Safetensors", path.parent_path() / shard_name));
+      mapped_.push_back(detail::map_file("Safetensors", path.parent_path() / detail::from_utf8(shard_name)));
       auto shard = detail::parse_safetensors(mapped_.back());
       contents_.metadata.merge(shard.metadata);
       for (const std::string& name : names) {

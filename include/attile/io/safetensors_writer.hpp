@@ -34,7 +34,7 @@ class SafetensorsWriter {
   void save_sharded(const std::filesystem::path& index_path, Index shard_bytes) const {
     constexpr const char* function = "SafetensorsWriter::save_sharded";
     if (shard_bytes < 1) detail::fail(function, {"shard_bytes is ", shard_bytes, ", but must be positive"});
-    if (index_path.extension() != ".json") detail::fail(function, {index_path.string(), " must end in .json"});
+    if (index_path.extension() != ".json") detail::fail(function, {detail::to_utf8(index_path), " must end in .json"});
 
     const std::vector<Shard> shards = split(shard_bytes);
     const Paths old_paths = shards_of(function, index_path);
@@ -47,12 +47,12 @@ class SafetensorsWriter {
         write(function, path, shard);
         new_paths.push_back(path);
         for (const Entry* entry : shard) {
-          weight_map[entry->first] = path.filename().string();
+          weight_map[entry->first] = detail::to_utf8(path.filename());
           total += entry->second.bytes();
         }
       }
       const std::string text = detail::Json{{"metadata", {{"total_size", total}}}, {"weight_map", weight_map}}.dump(2);
-      detail::check_json_size({function, index_path.string()}, text.size());
+      detail::check_json_size({function, detail::to_utf8(index_path)}, text.size());
       detail::AtomicFile index(function, index_path);
       index.write(text);
       index.commit();
@@ -107,7 +107,7 @@ class SafetensorsWriter {
     }
     std::string text = header.dump();
     detail::pad_header(text, detail::safetensors_length_bytes);
-    detail::check_json_size({function, path.string()}, text.size());
+    detail::check_json_size({function, detail::to_utf8(path)}, text.size());
 
     detail::AtomicFile file(function, path);
     file.write(detail::to_little_endian(text.size(), detail::safetensors_length_bytes));
@@ -122,7 +122,7 @@ class SafetensorsWriter {
     for (const char* extension : {".index", ".safetensors"}) {
       if (name.extension() == extension) name = name.stem();
     }
-    return name.string() + '-';
+    return detail::to_utf8(name) + '-';
   }
 
   /// model-00001-of-00002.safetensors or, if that exists, model-00001-of-00002.1.safetensors, and so on.
@@ -130,11 +130,11 @@ class SafetensorsWriter {
                                                  std::size_t count) {
     std::array<char, 48> place{};
     std::snprintf(place.data(), place.size(), "%05zu-of-%05zu", number, count);
-    const std::string stem = (index_path.parent_path() / shard_prefix(index_path)).string() + place.data();
-    std::string path = stem + ".safetensors";
+    const std::string stem = shard_prefix(index_path) + place.data();
+    std::filesystem::path path = index_path.parent_path() / detail::from_utf8(stem + ".safetensors");
     std::error_code ignored;  // writing reports it
     for (int copy = 1; std::filesystem::exists(path, ignored); ++copy) {
-      path = stem + '.' + std::to_string(copy) + ".safetensors";
+      path.replace_filename(detail::from_utf8(stem + '.' + std::to_string(copy) + ".safetensors"));
     }
     return path;
   }
@@ -144,7 +144,7 @@ class SafetensorsWriter {
     Paths paths;
     try {
       for (const auto& [name, tensors] : detail::parse_shard_index(detail::map_file(function, index_path))) {
-        const std::filesystem::path path = index_path.parent_path() / name;
+        const std::filesystem::path path = index_path.parent_path() / detail::from_utf8(name);
         if (name.starts_with(shard_prefix(index_path)) && std::filesystem::exists(path)) paths.push_back(path);
       }
     } catch (const FileError&) {
