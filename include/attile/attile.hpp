@@ -2,6 +2,12 @@
 // compile time. The headers in io/, models/ and training/ are included by name.
 #pragma once
 
+// windows.h makes min and max macros.
+#pragma push_macro("min")
+#pragma push_macro("max")
+#undef min
+#undef max
+
 #include "attile/attention/attention.hpp"
 #include "attile/attention/backward.hpp"
 #include "attile/attention/paged.hpp"
@@ -23,3 +29,6 @@
 #include "attile/tensor/heads.hpp"
 #include "attile/tensor/print.hpp"
 #include "attile/tensor/random.hpp"
+
+#pragma pop_macro("max")
+#pragma pop_macro("min")

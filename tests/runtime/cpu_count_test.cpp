@@ -14,8 +14,10 @@
 namespace attile::test {
 namespace {
 
+#if defined(__linux__)
 /// The limit under a root folder with this /proc/self/cgroup and these files in /sys/fs/cgroup.
-int limit_with(const std::string& groups, const std::map<std::string, std::string>& files) {
+int limit_with(const std::string& groups, const std::map<std::string, std::string>& files,
+               int (*read)(const char*) = detail::cgroup_cpu_limit) {
   const std::filesystem::path root = testing::TempDir() + "attile_cgroup_" + std::to_string(getpid());
   const auto write = [](const std::filesystem::path& path, const std::string& text) {
     std::filesystem::create_directories(path.parent_path());
@@ -23,7 +25,7 @@ int limit_with(const std::string& groups, const std::map<std::string, std::strin
   };
   write(root / "proc/self/cgroup", groups);
   for (const auto& [name, text] : files) write(root / "sys/fs/cgroup" / name, text);
-  const int limit = detail::cgroup_cpu_limit(root.c_str());
+  const int limit = read(root.c_str());
   std::filesystem::remove_all(root);
   return limit;
 }
@@ -67,7 +69,13 @@ TEST(Cgroups, MissingOrMalformedFilesSetNoLimit) {
   }
 }
 
-#if defined(__linux__)
+TEST(CpuCount, IsTheLesserOfTheQuotaAndTheAffinity) {
+  cpu_set_t allowed;
+  ASSERT_EQ(sched_getaffinity(0, sizeof allowed, &allowed), 0);
+  EXPECT_EQ(limit_with("0::/", {{"cpu.max", "1000 1000"}}, detail::count_cpus), 1);
+  EXPECT_EQ(limit_with("0::/", {{"cpu.max", "4000000 1000"}}, detail::count_cpus), CPU_COUNT(&allowed));
+}
+
 void pin_this_thread() {
   cpu_set_t one;
   CPU_ZERO(&one);
@@ -121,6 +129,17 @@ TEST(Environment, SetsTheDefaultThreadCount) {
     EXPECT_TRUE(is_refused([&] { threads(bad); }, {"ATTILE_NUM_THREADS", bad}));
   }
 }
+
+#if ATTILE_X86 && !defined(ATTILE_EMULATE_AVX512)
+TEST(Cpuid, AgreesWithTheCompilersOwnReading) {
+  const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2");
+  const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+                      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
+  EXPECT_EQ(supported_isa() >= Isa::avx2, avx2);
+  EXPECT_EQ(supported_isa() == Isa::avx512, avx512);
+  EXPECT_EQ(has_bf16_dot(supported_isa()), avx512 && __builtin_cpu_supports("avx512bf16"));
+}
+#endif
 
 TEST(Environment, CapsTheInstructionSet) {
   const auto isa = [](const char* text) { return with_variable("ATTILE_ISA", text, detail::isa_from_environment); };

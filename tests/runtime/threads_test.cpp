@@ -39,10 +39,10 @@ bool holds_in_a_child(const std::function<bool()>& body) {
   return child > 0 && waitpid(child, &status, 0) == child && status == 0;
 }
 
-TEST(Threads, ManyCallersAtOnce) {
+TEST(Threads, EightCallersAtOnce) {
   for_each_backend([] {
     const Workloads work;
-    std::vector<std::jthread> callers(6);
+    std::vector<std::jthread> callers(8);
     for (std::jthread& caller : callers) {
       caller = std::jthread([&] {
         for (int turn = 0; turn < 6; ++turn) EXPECT_TRUE(work.are_right({.threads = turn % 3}));

@@ -35,8 +35,8 @@ void encode_int8(Real* rows, Index step, Index count, Int8Row format, std::byte*
     std::memcpy(to + end, &scale, sizeof scale);
     const Real inverse = 1 / scale;
     for (Index i = 0; i < end; i += lanes<Real>) {
-      const auto raised = __builtin_convertvector(load(rows + i) * inverse + Real(128.5), Bits<Real>);  // truncates
-      const auto levels = __builtin_convertvector(raised - 128, Vector<std::int8_t, lanes<Real>>);
+      const auto raised = ATTILE_CONVERT(load(rows + i) * inverse + Real(128.5), Bits<Real>);  // truncates
+      const auto levels = ATTILE_CONVERT(raised - 128, Vector<std::int8_t, lanes<Real>>);
       std::memcpy(to + i, &levels, sizeof levels);
     }
   }

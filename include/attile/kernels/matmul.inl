@@ -66,7 +66,7 @@ class PlanePrefetcher {
   ATTILE_INLINE void next_share() {
     for (const Index end = std::min(row_ + share_, plane_.rows); row_ < end; ++row_) {
       for (Index byte = 0; byte < plane_.columns * plane_.element_bytes; byte += detail::cache_line) {
-        __builtin_prefetch(plane_.row(row_) + byte, 0, 2);
+        detail::prefetch_to_l2(plane_.row(row_) + byte);
       }
     }
   }

@@ -46,9 +46,8 @@ void make_angles(const detail::Rotation& job, const detail::TokenRun& run, Real*
       const Index multiple = positions[token] & -8;
       if (std::exchange(known, multiple) != multiple) coarse = angle_at<degree>(multiple, turns, job.amplitude);
       const Angle<Vec<double>>& rest = fine[positions[token] & 7];
-      const auto cosine =
-          __builtin_convertvector(multiply_add(coarse.cos, rest.cos, -(coarse.sin * rest.sin)), Rounded);
-      const auto sine = __builtin_convertvector(multiply_add(coarse.sin, rest.cos, coarse.cos * rest.sin), Rounded);
+      const auto cosine = ATTILE_CONVERT(multiply_add(coarse.cos, rest.cos, -(coarse.sin * rest.sin)), Rounded);
+      const auto sine = ATTILE_CONVERT(multiply_add(coarse.sin, rest.cos, coarse.cos * rest.sin), Rounded);
       std::memcpy(cos + token * step + i, &cosine, sizeof cosine);
       std::memcpy(sin + token * step + i, &sine, sizeof sine);
     }
@@ -66,15 +65,15 @@ void look_up(const detail::AnyView& table, const detail::TokenRun& run, Real* to
 /// (a0 b0 a1 b1 ...) in two vectors to (a0 a1 ...) and (b0 b1 ...), and back.
 template <class V, Index... Lane>
 ATTILE_INLINE void unzip(V& a, V& b, std::integer_sequence<Index, Lane...> /*lanes*/) {
-  const V even = __builtin_shufflevector(a, b, (2 * Lane)...);
-  b = __builtin_shufflevector(a, b, (2 * Lane + 1)...);
+  const V even = ATTILE_SHUFFLE(a, b, (2 * Lane)...);
+  b = ATTILE_SHUFFLE(a, b, (2 * Lane + 1)...);
   a = even;
 }
 template <class V, Index... Lane>
 ATTILE_INLINE void zip(V& a, V& b, std::integer_sequence<Index, Lane...> /*lanes*/) {
   constexpr Index count = sizeof...(Lane);
-  const V low = __builtin_shufflevector(a, b, (Lane / 2 + Lane % 2 * count)...);
-  b = __builtin_shufflevector(a, b, ((count + Lane) / 2 + Lane % 2 * count)...);
+  const V low = ATTILE_SHUFFLE(a, b, (Lane / 2 + Lane % 2 * count)...);
+  b = ATTILE_SHUFFLE(a, b, ((count + Lane) / 2 + Lane % 2 * count)...);
   a = low;
 }
 

@@ -102,7 +102,7 @@ double sum_of_squares(const Real* x, Index count) {
     ATTILE_UNROLL
     for (Index chain = 0; chain < chains; ++chain) {
       const auto narrow = load_as<Vector<Real, width * sizeof(Real)>>(x + i + chain * width);
-      const auto wide = __builtin_convertvector(narrow, Vec<double>);
+      const auto wide = ATTILE_CONVERT(narrow, Vec<double>);
       sums[chain] = multiply_add(wide, wide, sums[chain]);
     }
   }

@@ -1,6 +1,7 @@
 // Dropout of attention weights, from a counter-based generator: a draw depends on its coordinates alone.
 #pragma once
 
+#include "attile/runtime/compiler.hpp"
 #include "attile/tensor/random.hpp"
 
 namespace attile {
@@ -31,7 +32,7 @@ struct Dropout {
 
   /// Turns a key's index into its draw. Vectors go by reference, since this is outside any target region.
   template <class Words>
-  [[gnu::always_inline]] static void scramble(Words& counter, const Words& row_low, const Words& row_high) {
+  ATTILE_INLINE static void scramble(Words& counter, const Words& row_low, const Words& row_high) {
     counter = (counter ^ row_low) * 0x9E37'79B1U;
     counter = ((counter ^ counter >> 16) + row_high) * 0x85EB'CA6BU;
     counter = (counter ^ counter >> 13) * 0xC2B2'AE35U;

@@ -2,17 +2,59 @@
 #pragma once
 
 #include <cfenv>
+#include <cfloat>
+#include <cstdint>
 
+// g++ and every clang, clang-cl included, have GNU's vector types, attributes and assembly. Any other compiler, such as
+// MSVC's cl, gets the portable back end in standard C++. Defining ATTILE_STANDARD_CXX gives that to all.
+#if (defined(__GNUC__) || defined(__clang__)) && !defined(ATTILE_STANDARD_CXX)
+#define ATTILE_GNU 1
+#else
+#define ATTILE_GNU 0
+#endif
+
+#if ATTILE_GNU
 #define ATTILE_PRAGMA(text) _Pragma(#text)
 #define ATTILE_INLINE [[gnu::always_inline]] inline
 #define ATTILE_NOINLINE [[gnu::noinline]]
 #define ATTILE_COLD [[gnu::cold]]
 #define ATTILE_FLATTEN [[gnu::flatten]]
+#else
+#define ATTILE_PRAGMA(text)
+#define ATTILE_INLINE inline
+#define ATTILE_NOINLINE
+#define ATTILE_COLD
+#define ATTILE_FLATTEN
+#endif
 
-#define ATTILE_ALLOW_NARROWING_BEGIN \
-  ATTILE_PRAGMA(GCC diagnostic push) \
-  ATTILE_PRAGMA(GCC diagnostic ignored "-Wconversion") ATTILE_PRAGMA(GCC diagnostic ignored "-Wfloat-conversion")
-#define ATTILE_ALLOW_NARROWING_END ATTILE_PRAGMA(GCC diagnostic pop)
+// Gives each shared library its own copy of a class's code and statics, as every Windows DLL has anyway.
+#if ATTILE_GNU && !defined(_WIN32)
+#define ATTILE_HIDDEN [[gnu::visibility("hidden")]]
+#else
+#define ATTILE_HIDDEN
+#endif
+
+#if defined(__GNUC__) || defined(__clang__)
+#define ATTILE_ALLOW_NARROWING_BEGIN                                                \
+  _Pragma("GCC diagnostic push") _Pragma("GCC diagnostic ignored \"-Wconversion\"") \
+      _Pragma("GCC diagnostic ignored \"-Wfloat-conversion\"")
+#define ATTILE_ALLOW_NARROWING_END _Pragma("GCC diagnostic pop")
+#else
+#define ATTILE_ALLOW_NARROWING_BEGIN
+#define ATTILE_ALLOW_NARROWING_END
+#endif
+
+// Whether the compiler may assume that no number is NaN or infinite; and whether it may do that or regroup sums.
+#if (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__) || defined(_M_FP_FAST)
+#define ATTILE_FINITE_MATH 1
+#else
+#define ATTILE_FINITE_MATH 0
+#endif
+#if ATTILE_FINITE_MATH || defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__)
+#define ATTILE_FAST_MATH 1
+#else
+#define ATTILE_FAST_MATH 0
+#endif
 
 // ATTILE_TARGET_BEGIN and _END compile the functions between them for an instruction set, whatever the file's flags.
 #if defined(__clang__)
@@ -27,7 +69,7 @@
 #endif
 
 // ATTILE_AVX2 and ATTILE_AVX512 do the same for one function.
-#if defined(__x86_64__)
+#if ATTILE_GNU && defined(__x86_64__)
 #define ATTILE_X86 1
 #define ATTILE_AVX2_FEATURES "avx2,fma,f16c,bmi,bmi2"
 #if defined(ATTILE_EMULATE_AVX512)  // the tests define the AVX-512 intrinsics over AVX2
@@ -44,12 +86,34 @@
 #define ATTILE_AVX512
 #endif
 
+// g++ for Windows aligns the stack to 16 bytes, yet moves wider vectors to it with instructions that need more. So have
+// the assembler use the unaligned forms, which are as fast. Link-time optimisation may join several copies of this.
+#if ATTILE_X86 && defined(_WIN32) && !defined(__clang__)
+asm(R"(
+.ifndef .Lattile_unaligned_moves
+.set .Lattile_unaligned_moves, 1
+.macro attile_replace aligned, unaligned
+.macro \aligned operands:vararg
+\unaligned \operands
+.endm
+.endm
+attile_replace vmovaps, vmovups
+attile_replace vmovapd, vmovupd
+attile_replace vmovdqa, vmovdqu
+attile_replace vmovdqa32, vmovdqu32
+attile_replace vmovdqa64, vmovdqu64
+.endif
+)");
+#endif
+
 // Target pragmas add to a file's own flags, so two files may compile one kernel differently, and the linker keeps
 // either copy. Kernels therefore live in an inline namespace named from the flags that matter.
 #if defined(ATTILE_COMPILED)
 #define ATTILE_BUILD compiled
 #else
-#if defined(ATTILE_EMULATE_AVX512)
+#if !ATTILE_GNU
+#define ATTILE_BUILD_ISA standard
+#elif defined(ATTILE_EMULATE_AVX512)
 #define ATTILE_BUILD_ISA emulated
 #elif defined(__AVX512F__)
 #define ATTILE_BUILD_ISA avx512
@@ -62,17 +126,22 @@
 #endif
 #define ATTILE_JOIN_EXPANDED(a, b) a##b
 #define ATTILE_JOIN(a, b) ATTILE_JOIN_EXPANDED(a, b)
-#if defined(__FAST_MATH__) || __FINITE_MATH_ONLY__
+#if ATTILE_FAST_MATH
 #define ATTILE_BUILD ATTILE_JOIN(fast_math_, ATTILE_BUILD_ISA)
 #else
 #define ATTILE_BUILD ATTILE_JOIN(exact_math_, ATTILE_BUILD_ISA)
 #endif
 #endif
 
-// A member function cannot be in another namespace than its class, so it takes the name as a tag.
+// A member function cannot be in another namespace than its class, so it takes the name as a tag. Microsoft's ABI has
+// no tags.
+#if ATTILE_GNU && !defined(_MSC_VER)
 #define ATTILE_QUOTE_EXPANDED(text) #text
 #define ATTILE_QUOTE(text) ATTILE_QUOTE_EXPANDED(text)
 #define ATTILE_FOR_THIS_BUILD [[gnu::abi_tag(ATTILE_QUOTE(ATTILE_BUILD))]]
+#else
+#define ATTILE_FOR_THIS_BUILD
+#endif
 
 // With attile::compiled, users' files only declare the kernels; that library's own files define ATTILE_COMPILING.
 #if !defined(ATTILE_COMPILED) || defined(ATTILE_COMPILING)
@@ -87,7 +156,7 @@ namespace attile::detail {
 ATTILE_INLINE void relax_cpu() {
 #if ATTILE_X86
   __builtin_ia32_pause();
-#elif defined(__aarch64__)
+#elif ATTILE_GNU && defined(__aarch64__)
   asm volatile("yield");
 #endif
 }
@@ -95,12 +164,20 @@ ATTILE_INLINE void relax_cpu() {
 /// Keeps a pointer that steps through memory in one register. g++ would work out every step's address beforehand.
 template <class T>
 ATTILE_INLINE T* in_register(T* pointer) {
+#if ATTILE_GNU
   asm("" : "+r"(pointer));
+#endif
   return pointer;
 }
 
-/// Starts loading a cache line. Any address is safe.
+/// Starts loading a cache line, into the first level of cache or only as far as the second. Any address is safe.
+#if ATTILE_GNU
 ATTILE_INLINE void prefetch(const void* address) { __builtin_prefetch(address); }
+ATTILE_INLINE void prefetch_to_l2(const void* address) { __builtin_prefetch(address, 0, 2); }
+#else
+inline void prefetch(const void* /*address*/) {}
+inline void prefetch_to_l2(const void* /*address*/) {}
+#endif
 
 enum class Subnormals : bool { kept, flushed };
 
@@ -121,16 +198,32 @@ class FloatModeScope {
 
  private:
   unsigned saved_ = 0;
-#elif defined(__aarch64__)
+#elif ATTILE_GNU && defined(__aarch64__)
   explicit FloatModeScope(Subnormals subnormals = Subnormals::flushed) {
-    const unsigned long ours = subnormals == Subnormals::flushed ? 1UL << 24 : 0;
+    const std::uint64_t ours = subnormals == Subnormals::flushed ? 1U << 24 : 0;
     asm volatile("mrs %0, fpcr\n\tmrs %1, fpsr\n\tmsr fpcr, %2" : "=&r"(modes_), "=&r"(flags_) : "r"(ours) : "memory");
   }
   ~FloatModeScope() { asm volatile("msr fpcr, %0\n\tmsr fpsr, %1" : : "r"(modes_), "r"(flags_) : "memory"); }
 
  private:
-  unsigned long modes_ = 0, flags_ = 0;
-#else
+  std::uint64_t modes_ = 0, flags_ = 0;
+#elif defined(_WIN32)
+  explicit FloatModeScope(Subnormals subnormals = Subnormals::flushed) {
+    _controlfp_s(&modes_, 0, 0);
+    std::feholdexcept(&saved_);
+    set(_MCW_EM | _RC_NEAR | (subnormals == Subnormals::flushed ? _DN_FLUSH : _DN_SAVE));
+  }
+  ~FloatModeScope() {
+    set(modes_);
+    std::fesetenv(&saved_);
+  }
+
+ private:
+  static void set(unsigned modes) { _controlfp_s(&modes, modes, _MCW_EM | _MCW_RC | _MCW_DN); }
+
+  unsigned modes_ = 0;
+  std::fenv_t saved_{};
+#else  // standard C++ cannot flush subnormals
   explicit FloatModeScope(Subnormals /*subnormals*/ = Subnormals::flushed) {
     std::feholdexcept(&saved_);
     std::fesetround(FE_TONEAREST);

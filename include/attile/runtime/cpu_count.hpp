@@ -15,6 +15,7 @@
 #endif
 
 #include "attile/runtime/compiler.hpp"
+#include "attile/runtime/system.hpp"
 #include "attile/tensor/error.hpp"
 
 namespace attile {
@@ -22,6 +23,7 @@ namespace detail {
 
 inline constexpr int max_threads = 4096;
 
+#if defined(__linux__)
 /// The first two numbers in a file; 0 for each that is not there.
 ATTILE_COLD inline std::array<long long, 2> numbers_in(const char* root, const char* mount, const char* group,
                                                        const char* name) {
@@ -61,6 +63,7 @@ ATTILE_COLD inline int cgroup_cpu_limit(const char* root = "") {
   std::fclose(groups);
   return static_cast<int>(limit);
 }
+#endif
 
 /// A new thread inherits its starter's CPUs and priority. Workers serve the whole process, so take the main thread's.
 ATTILE_COLD inline void schedule_as_main_thread() {
@@ -73,12 +76,16 @@ ATTILE_COLD inline void schedule_as_main_thread() {
 }
 
 /// The CPUs that the main thread may run on, whichever thread asks, within the container's quota.
-ATTILE_COLD inline int count_cpus() {
+ATTILE_COLD inline int count_cpus([[maybe_unused]] const char* root = "") {
   int cpus = static_cast<int>(std::thread::hardware_concurrency());
 #if defined(__linux__)
   cpu_set_t allowed;
   if (sched_getaffinity(getpid(), sizeof allowed, &allowed) == 0) cpus = CPU_COUNT(&allowed);
-  cpus = std::min(cpus, cgroup_cpu_limit());
+  cpus = std::min(cpus, cgroup_cpu_limit(root));
+#elif defined(_WIN32)
+  // The masks cover one group of at most 64 CPUs, so they count only if the process was narrowed.
+  std::size_t allowed = 0, all = 0;
+  if (GetProcessAffinityMask(GetCurrentProcess(), &allowed, &all) && allowed != all) cpus = std::popcount(allowed);
 #endif
   return std::max(cpus, 1);
 }
@@ -89,7 +96,7 @@ inline int available_cpus() {
 }
 
 ATTILE_COLD inline int threads_from_environment() {
-  const char* text = std::getenv("ATTILE_NUM_THREADS");  // NOLINT(concurrency-mt-unsafe): read once
+  const char* text = environment_variable("ATTILE_NUM_THREADS");
   if (!text || !*text) return available_cpus();
   char* rest = nullptr;
   const long count = std::strtol(text, &rest, 10);

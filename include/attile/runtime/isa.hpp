@@ -3,9 +3,9 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cstdlib>
 
 #include "attile/runtime/compiler.hpp"
+#include "attile/runtime/system.hpp"
 #include "attile/tensor/error.hpp"
 
 namespace attile {
@@ -17,29 +17,61 @@ constexpr const char* name_of(Isa isa) {
   return isa == Isa::avx2 ? "avx2" : "portable";
 }
 
-/// The widest instruction set that this CPU and its operating system can run.
-inline Isa supported_isa() {
+namespace detail {
+
+struct CpuFeatures {
+  Isa widest = Isa::portable;
+  bool bf16_dot = false;
+};
+
 #if ATTILE_X86
-  __builtin_cpu_init();
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") || !__builtin_cpu_supports("bmi2")) {
-    return Isa::portable;
-  }
-#if !defined(ATTILE_EMULATE_AVX512)
-  if (!__builtin_cpu_supports("avx512f") || !__builtin_cpu_supports("avx512dq") ||
-      !__builtin_cpu_supports("avx512bw") || !__builtin_cpu_supports("avx512vl")) {
-    return Isa::avx2;
-  }
-#endif
-  return Isa::avx512;
-#else
-  return Isa::portable;
-#endif
+// By instruction, because __builtin_cpu_supports needs a library that clang-cl does not link.
+struct CpuidLeaf {
+  unsigned a, b, c, d;
+};
+inline CpuidLeaf cpuid(unsigned leaf, unsigned part = 0) {
+  CpuidLeaf words{};
+  asm volatile("cpuid" : "=a"(words.a), "=b"(words.b), "=c"(words.c), "=d"(words.d) : "a"(leaf), "c"(part));
+  return words;
 }
+
+ATTILE_COLD inline CpuFeatures read_cpu_features() {
+  constexpr unsigned fma_osxsave_avx_f16c = 1U << 12 | 1U << 27 | 1U << 28 | 1U << 29;
+  constexpr unsigned bmi_avx2_bmi2 = 1U << 3 | 1U << 5 | 1U << 8;
+  constexpr unsigned avx512_f_dq_bw_vl = 1U << 16 | 1U << 17 | 1U << 30 | 1U << 31;
+  constexpr unsigned avx512_bf16 = 1U << 5;
+  constexpr unsigned ymm_registers = 0x06, zmm_registers = 0xE6;
+  const auto has = [](unsigned word, unsigned bits) { return (word & bits) == bits; };
+
+  if (cpuid(0).a < 7 || !has(cpuid(1).c, fma_osxsave_avx_f16c)) return {};
+  unsigned saved_by_the_system = 0;
+  asm volatile("xgetbv" : "=a"(saved_by_the_system) : "c"(0) : "edx");
+  const CpuidLeaf extended = cpuid(7);
+  if (!has(saved_by_the_system, ymm_registers) || !has(extended.b, bmi_avx2_bmi2)) return {};
+#if defined(ATTILE_EMULATE_AVX512)
+  return {Isa::avx512, true};
+#endif
+  if (!has(saved_by_the_system, zmm_registers) || !has(extended.b, avx512_f_dq_bw_vl)) return {Isa::avx2};
+  return {Isa::avx512, extended.a >= 1 && has(cpuid(7, 1).a, avx512_bf16)};
+}
+
+inline CpuFeatures cpu_features() {
+  static const CpuFeatures features = read_cpu_features();
+  return features;
+}
+#else
+constexpr CpuFeatures cpu_features() { return {}; }
+#endif
+
+}  // namespace detail
+
+/// The widest instruction set that this CPU and its operating system can run.
+inline Isa supported_isa() { return detail::cpu_features().widest; }
 
 namespace detail {
 
 inline Isa isa_from_environment() {
-  const char* text = std::getenv("ATTILE_ISA");  // NOLINT(concurrency-mt-unsafe): read once
+  const char* text = environment_variable("ATTILE_ISA");
   if (!text || !*text) return supported_isa();
   for (const Isa isa : {Isa::portable, Isa::avx2, Isa::avx512}) {
     if (std::string_view(text) == name_of(isa)) return std::min(isa, supported_isa());
@@ -61,12 +93,6 @@ inline Isa active_isa() { return detail::chosen_isa().load(std::memory_order_rel
 inline Isa limit_isa(Isa limit) { return detail::chosen_isa() = std::min(limit, supported_isa()); }
 
 /// Whether bf16 products can use the CPU's bf16 dot-product instruction under this instruction set.
-inline bool has_bf16_dot(Isa isa = active_isa()) {
-#if defined(ATTILE_EMULATE_AVX512) || !ATTILE_X86
-  return isa == Isa::avx512;
-#else
-  return isa == Isa::avx512 && __builtin_cpu_supports("avx512bf16");
-#endif
-}
+inline bool has_bf16_dot(Isa isa = active_isa()) { return isa == Isa::avx512 && detail::cpu_features().bf16_dot; }
 
 }  // namespace attile

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <new>
 
+#include "attile/runtime/system.hpp"
 #include "attile/tensor/element.hpp"
 
 namespace attile::detail {
@@ -14,7 +15,7 @@ inline constexpr Index cache_line = 64;
 /// call allocates nothing. Each level of nesting has its own buffer.
 class Scratch {
  public:
-  explicit Scratch(Index bytes) : buffer_(&first_buffer()) {
+  explicit Scratch(Index bytes) : buffer_(&per_thread<Buffer>()) {
     for (; buffer_->lent; buffer_ = buffer_->next) {
       if (!buffer_->next) buffer_->next = new Buffer;
     }
@@ -54,11 +55,6 @@ class Scratch {
       *static_cast<Buffer* volatile*>(&next) = nullptr;
     }
   };
-
-  static Buffer& first_buffer() {
-    thread_local Buffer buffer;
-    return buffer;
-  }
 
   Buffer* buffer_;
 };

@@ -18,7 +18,10 @@ namespace attile::detail {
 
 /// Workers have a mailbox each and no queue. A caller borrows the idle ones, works beside them, and takes back any
 /// offer that was not picked up. So it never waits for a sleeping thread, and calls may be nested or concurrent.
-class ThreadPool {
+///
+/// Workers run the code of the shared library that started them, and must end with it. So each library has its own
+/// pool.
+class ATTILE_HIDDEN ThreadPool {
  public:
   static ThreadPool& instance() {
     static constinit ThreadPool pool;  // never destroyed, so a call after shutdown still runs, alone
@@ -112,9 +115,13 @@ class ThreadPool {
         child.workers_ = 0;
         child.growing_ = false;
       });
+#elif defined(_WIN32)
+      keep_this_module_loaded();
 #endif
     }
+#if !defined(_WIN32)  // there, a DLL's destructors hold a lock that a thread needs in order to end
     ~Lifetime() { pool.stop(); }
+#endif
     ThreadPool& pool;
   };
 
@@ -125,6 +132,9 @@ class ThreadPool {
       try {
         worker = new Worker;
         worker->thread = std::thread([worker] { worker->serve(); });
+      } catch (const std::bad_alloc&) {
+        delete worker;
+        break;  // the next call tries again
       } catch (const std::exception&) {
         delete worker;
         workers_ = workers;  // don't ask again on every call

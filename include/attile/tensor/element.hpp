@@ -1,6 +1,11 @@
 // The number types that attile computes with.
 #pragma once
 
+#if defined(min) || defined(max)
+#error \
+    "windows.h has made min and max macros. Define NOMINMAX, or include only attile/attile.hpp and attile/layers.hpp."
+#endif
+
 #include <Eigen/Core>
 #include <bit>
 #include <concepts>

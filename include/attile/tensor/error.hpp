@@ -10,6 +10,13 @@
 
 #include "attile/tensor/element.hpp"
 
+// Keeps the code that reports an error out of its callers.
+#if (defined(__GNUC__) || defined(__clang__)) && !defined(ATTILE_STANDARD_CXX)
+#define ATTILE_ON_FAILURE [[gnu::cold, gnu::noinline]]
+#else
+#define ATTILE_ON_FAILURE
+#endif
+
 namespace attile::detail {
 
 /// One piece of a message: text, a number or a shape. It is formatted only on failure, so checks cost little.
@@ -25,7 +32,7 @@ class MessagePart {
   MessagePart(const Index* shape, std::size_t rank) : kind_(Kind::shape), data_(shape), count_(Index(rank)) {}
 
   /// Every program compiles this, so it keeps to one out-of-line operation on a string.
-  [[gnu::cold, gnu::noinline]] void append_to(std::string& message) const {
+  ATTILE_ON_FAILURE void append_to(std::string& message) const {
     if (kind_ == Kind::text) return append(message, static_cast<const char*>(data_), count_);
     std::array<char, 32> digits{};
     if (kind_ == Kind::integer)
@@ -42,7 +49,7 @@ class MessagePart {
   }
 
  private:
-  [[gnu::cold, gnu::noinline]] static void append(std::string& message, const char* text, Index size) {
+  ATTILE_ON_FAILURE static void append(std::string& message, const char* text, Index size) {
     message.append(text, static_cast<std::size_t>(size));
   }
 
@@ -55,7 +62,7 @@ class MessagePart {
 
 /// Throws Error("attile::<function>: <parts>").
 template <class Error = std::invalid_argument>
-[[noreturn, gnu::cold, gnu::noinline]] void fail(std::string_view function, std::initializer_list<MessagePart> parts) {
+[[noreturn]] ATTILE_ON_FAILURE void fail(std::string_view function, std::initializer_list<MessagePart> parts) {
   std::string message;
   for (const MessagePart& part : {MessagePart("attile::"), MessagePart(function), MessagePart(": ")})
     part.append_to(message);

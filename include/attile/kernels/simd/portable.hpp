@@ -19,11 +19,11 @@ ATTILE_INLINE V multiply_add(V a, V b, V c) {
 /// These two give b if either is NaN.
 template <class V>
 ATTILE_INLINE V max(V a, V b) {
-  return a > b ? a : b;
+  return ATTILE_BLEND(a > b, a, b);
 }
 template <class V>
 ATTILE_INLINE V min(V a, V b) {
-  return a < b ? a : b;
+  return ATTILE_BLEND(a < b, a, b);
 }
 
 template <class V>
@@ -37,15 +37,15 @@ ATTILE_INLINE V square_root(V x) {
 template <class V, class Real = std::remove_cvref_t<decltype(V{}[0])>>
 ATTILE_INLINE auto floor_exponent(V& x) {
   x = max(V{} + Real(std::numeric_limits<Real>::min_exponent - 2), x);
-  const auto truncated = __builtin_convertvector(x, Vector<IntOf<Real>, 16>);
-  return truncated + (x < __builtin_convertvector(truncated, V));  // true is -1
+  const auto truncated = ATTILE_CONVERT(x, Vector<IntOf<Real>, 16>);
+  return truncated + (x < ATTILE_CONVERT(truncated, V));  // true is -1
 }
 
 /// x - floor(x), and 0 for -inf.
 template <class V>
 ATTILE_INLINE V fraction(V x) {
   const auto whole = floor_exponent(x);
-  return x - __builtin_convertvector(whole, V);
+  return x - ATTILE_CONVERT(whole, V);
 }
 
 /// factor * 2^floor(x), for x below the largest exponent; 0 where 2^x is subnormal.
@@ -86,21 +86,22 @@ ATTILE_INLINE void store_bytes(void* to, Floats vector, Index bytes) {
 ATTILE_INLINE Floats widen(const std::int8_t* from) {
   std::int8_t bytes[4];
   std::memcpy(bytes, from, sizeof bytes);
-  return __builtin_convertvector((Vector<std::int32_t, 16>{bytes[0], bytes[1], bytes[2], bytes[3]}), Floats);
+  return ATTILE_CONVERT((Vector<std::int32_t, 16>{bytes[0], bytes[1], bytes[2], bytes[3]}), Floats);
 }
 ATTILE_INLINE Vector<std::uint32_t, 16> load_halves(const void* from) {
   Vector<std::uint16_t, 8> halves;
   std::memcpy(&halves, from, sizeof halves);
-  return __builtin_convertvector(halves, Vector<std::uint32_t, 16>);
+  return ATTILE_CONVERT(halves, Vector<std::uint32_t, 16>);
 }
 ATTILE_INLINE Floats widen(const bf16* from) { return Floats(load_halves(from) << 16); }
 ATTILE_INLINE Floats widen(const f16* from) {
   using Words = Vector<std::uint32_t, 16>;
   const Words halves = load_halves(from);
   const Words magnitude = halves & 0x7FFFU;
-  const Words normal = (magnitude << 13) + (magnitude >= 0x7C00U ? Words{} + (224U << 23) : Words{} + (112U << 23));
-  const auto subnormal = Words(__builtin_convertvector(Vector<std::int32_t, 16>(magnitude), Floats) * 0x1p-24F);
-  return Floats((magnitude < 0x400U ? subnormal : normal) | (halves & 0x8000U) << 16);
+  const Words normal =
+      (magnitude << 13) + ATTILE_BLEND(magnitude >= 0x7C00U, Words{} + (224U << 23), Words{} + (112U << 23));
+  const auto subnormal = Words(ATTILE_CONVERT((Vector<std::int32_t, 16>(magnitude)), Floats) * 0x1p-24F);
+  return Floats(ATTILE_BLEND(magnitude < 0x400U, subnormal, normal) | (halves & 0x8000U) << 16);
 }
 
 /// Stores floats as f16, rounded to nearest.

@@ -14,7 +14,7 @@ constexpr int picked_lane(Index lane) {
 
 template <Index Group, Index Odd, class V, Index... Lane>
 ATTILE_INLINE V pick(V a, V b, std::integer_sequence<Index, Lane...> /*lanes*/) {
-  return __builtin_shufflevector(a, b, picked_lane<sizeof...(Lane), 16 / sizeof a[0], Group, Odd>(Lane)...);
+  return ATTILE_SHUFFLE(a, b, picked_lane<sizeof...(Lane), 16 / sizeof a[0], Group, Odd>(Lane)...);
 }
 
 /// The even (Odd = 0) or odd groups of a, then those of b.

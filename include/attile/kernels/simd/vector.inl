@@ -46,8 +46,9 @@ ATTILE_INLINE void store(T* to, Vec<Accumulator<T>> vector) {
     narrow(to, vector);
   } else if constexpr (std::is_same_v<T, bf16>) {
     const auto bits = Words<Accumulator<T>>(vector);
-    const auto rounded = (bits & 0x7FFF'FFFFU) > 0x7F80'0000U ? bits | 0x40'0000U : bits + 0x7FFFU + (bits >> 16 & 1U);
-    const auto halves = __builtin_convertvector(rounded >> 16, Vector<std::uint16_t, tile.vector_bytes / 2>);
+    const auto rounded =
+        ATTILE_BLEND((bits & 0x7FFF'FFFFU) > 0x7F80'0000U, bits | 0x40'0000U, bits + 0x7FFFU + (bits >> 16 & 1U));
+    const auto halves = ATTILE_CONVERT(rounded >> 16, Vector<std::uint16_t, tile.vector_bytes / 2>);
     std::memcpy(static_cast<void*>(to), &halves, sizeof halves);
   } else {
     std::memcpy(to, &vector, sizeof vector);
@@ -81,20 +82,20 @@ ATTILE_INLINE Words<Real> lane_indices() {
 /// Words read as signed integers.
 template <class Real>
 ATTILE_INLINE Vec<Real> to_real(Words<Real> words) {
-  return __builtin_convertvector((Vector<std::int32_t, sizeof words>)words, Vec<Real>);
+  return ATTILE_CONVERT((Vector<std::int32_t, sizeof words>(words)), Vec<Real>);
 }
 
 /// `condition` is a comparison of Vecs, Bits or Words.
 template <class Condition, class V>
 ATTILE_INLINE V select(Condition condition, V if_true, V if_false) {
-  return __builtin_convertvector(condition, Bits<LaneOf<V>>) ? if_true : if_false;
+  return ATTILE_BLEND(ATTILE_CONVERT(condition, Bits<LaneOf<V>>), if_true, if_false);
 }
 
 /// Hides a value's origin from -ffast-math, which would otherwise regroup a difference or assume away an infinity.
 template <class V>
 ATTILE_INLINE V opaque(V value) {
-#if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || __FINITE_MATH_ONLY__
-  asm("" : "+m"(value));
+#if ATTILE_FAST_MATH
+  ATTILE_THROUGH_MEMORY(value);
 #endif
   return value;
 }
@@ -105,7 +106,7 @@ ATTILE_INLINE V rounded(V product) {
 #if ATTILE_X86 && !defined(ATTILE_EMULATE_AVX512)
   asm("" : "+v"(product));
 #else
-  asm("" : "+m"(product));
+  ATTILE_THROUGH_MEMORY(product);
 #endif
   return product;
 }
@@ -135,7 +136,7 @@ ATTILE_INLINE Bits<Real> is_finite(V x) {
 /// `result`, which came from x through min or max. -ffast-math may swap their operands, and so lose a NaN.
 template <class V, class Real = LaneOf<V>>
 ATTILE_INLINE V keeping_nan([[maybe_unused]] V x, V result) {
-#if __FINITE_MATH_ONLY__
+#if ATTILE_FINITE_MATH
   return V(Bits<Real>(result) | ((Bits<Real>(opaque(x)) & ~sign_bit<Real>) > exponent_bits<Real>));
 #else
   return result;

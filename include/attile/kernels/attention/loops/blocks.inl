@@ -49,7 +49,7 @@ Contents contents_of(std::byte* const* rows, Index count, Index columns) {
   for (Index i = 0; i < columns; i += lanes<Real>) {
     for (Index row = 0; row < count; ++row) {
       const auto bits = Unsigned(load(reinterpret_cast<const Real*>(rows[row]) + i, columns - i));
-      highest = highest > bits ? highest : bits;
+      highest = ATTILE_BLEND(highest > bits, highest, bits);
     }
     if (any(highest >= Unsigned(minus_infinity_bits<Real>()))) return Contents::maybe_minus_infinity;
   }

@@ -64,7 +64,7 @@ void add_distances(const Tile<Real>& of, Real scale, const Real* slopes, const s
 /// The low (High = 0) or high words of a vector's worth of key sets.
 template <Index High, class V, Index... Lane>
 ATTILE_INLINE V words_of(const KeySet* sets, std::integer_sequence<Index, Lane...> /*lanes*/) {
-  return __builtin_shufflevector(load_as<V>(sets), load_as<V>(sets + sizeof...(Lane) / 2), (2 * Lane + High)...);
+  return ATTILE_SHUFFLE(load_as<V>(sets), load_as<V>(sets + sizeof...(Lane) / 2), (2 * Lane + High)...);
 }
 
 template <class Real>
