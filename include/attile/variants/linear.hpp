@@ -2,6 +2,7 @@
 #pragma once
 
 #include "attile/variants/linear/linear_attention.hpp"
+#include "attile/variants/linear/mamba2.hpp"
 #include "attile/variants/linear/recurrence.hpp"
 #include "attile/variants/linear/retention.hpp"
 #include "attile/variants/linear/selective_scan.hpp"

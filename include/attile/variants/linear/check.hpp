@@ -8,6 +8,17 @@
 
 namespace attile::detail {
 
+/// Null for an empty list, which means that every token is real.
+inline const Index* checked_lengths(const char* function, const char* name, const std::vector<Index>& list, Index batch,
+                                    Index tokens) {
+  if (list.empty()) return nullptr;
+  if (std::ssize(list) != batch) fail(function, {name, " has ", list.size(), " entries for ", batch, " sequences"});
+  for (std::size_t i = 0; i < list.size(); ++i) {
+    if (list[i] < 0 || list[i] > tokens) fail(function, {name, "[", i, "] is ", list[i], ", outside 0 to ", tokens});
+  }
+  return list.data();
+}
+
 /// What a function calls its arguments.
 struct RecurrenceNames {
   const char* function;
@@ -136,14 +147,7 @@ class RecurrenceCall {
   static AnyView with_last_axis(const AnyView& view) { return swap_axes(swap_axes(swap_axes(view, 0, 1), 1, 2), 2, 3); }
 
   const Index* lengths(const char* name, const std::vector<Index>& list, const AnyView& of) const {
-    if (list.empty()) return nullptr;
-    if (std::ssize(list) != of.shape[0])
-      refuse({name, " has ", list.size(), " entries for ", of.shape[0], " sequences"});
-    for (std::size_t i = 0; i < list.size(); ++i) {
-      if (list[i] < 0 || list[i] > of.shape[2])
-        refuse({name, "[", i, "] is ", list[i], ", outside 0 to ", of.shape[2]});
-    }
-    return list.data();
+    return checked_lengths(names_.function, name, list, of.shape[0], of.shape[2]);
   }
 
   AnyView gate(const char* name, const Gate& numbers, Index dims) const {
