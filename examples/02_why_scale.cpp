@@ -6,11 +6,7 @@
 
 namespace {
 
-Matrix softmax(const Matrix& scores) {
-  Matrix weights = (scores.colwise() - scores.rowwise().maxCoeff()).array().exp();  // no exp can overflow
-  for (auto row : weights.rowwise()) row /= row.sum();
-  return weights;
-}
+double variance(const Matrix& x) { return (x.array() - x.mean()).square().mean(); }
 
 double median(Eigen::VectorXd values) {
   std::sort(values.begin(), values.end());
@@ -18,17 +14,15 @@ double median(Eigen::VectorXd values) {
 }
 
 struct Summary {
-  double variance;  // of the scores
-  double largest;   // the largest weight, w, in the median row
-  double gradient;  // of that weight by its score: w (1 - w)
+  double largest;   // a row's largest weight, w
+  double gradient;  // of that weight by its score, which is w (1 - w)
 };
 
-Summary report(std::string_view name, const Matrix& scores) {
+/// Adds the medians over the rows to the table.
+Summary report(const Table& table, const auto& name, const Matrix& scores) {
   const Eigen::ArrayXd largest = softmax(scores).rowwise().maxCoeff();
-  const Summary summary{(scores.array() - scores.mean()).square().mean(), median(largest),
-                        median(largest * (1 - largest))};
-  std::cout << std::setw(22) << name << std::setw(10) << summary.variance << std::setw(16) << summary.largest
-            << std::setw(10) << summary.gradient << '\n';
+  const Summary summary{median(largest), median(largest * (1 - largest))};
+  table.row(name, variance(scores), summary.largest, summary.gradient);
   return summary;
 }
 
@@ -40,27 +34,36 @@ int main() {
   const Matrix products = Q * K.transpose();  // [queries, keys]
   const Matrix scores = products / std::sqrt(d);
 
-  show("three queries' weights, not scaled", softmax(products).topRows(3));
-  show("the same, divided by sqrt(d)", softmax(scores).topRows(3));
+  heading("The more dims, the further apart the products q . k");
+  const Table growth{"d", "variance of q . k", "of q . k / sqrt(d)"};
+  for (const Index dims : {4, 16, 64, 256}) {
+    const Matrix all = random_matrix(queries, dims, 3) * random_matrix(dims, queries, 4);
+    growth.row(dims, variance(all), variance(all / std::sqrt(dims)));
+  }
 
-  std::cout << "d = " << d << ", " << keys << " keys\n"
-            << std::setprecision(3) << "                scores  variance  largest weight  gradient\n";
-  const Summary raw = report("q . k", products);
-  const Summary scaled = report("q . k / sqrt(d)", scores);
-
-  // Temperature is the same dial, turned on purpose: low sharpens the weights, and high evens them out.
-  const Summary cold = report("at temperature 0.5", scores / 0.5);
-  const Summary hot = report("at temperature 4", scores / 4);
-  std::cout << '\n';
-
-  check("the variance is about d, and about 1 once scaled",
-        std::abs(raw.variance / d - 1) < 0.2 && std::abs(scaled.variance - 1) < 0.2);
+  heading("What that does to the softmax, at d = " + std::to_string(d));
+  show("the weights of a few queries, not scaled: one key takes over", softmax(products).topRows(4));
+  show("the same, divided by sqrt(d)", softmax(scores).topRows(4));
+  const Table effect{"scores", "variance", "largest weight", "its gradient"};
+  const Summary raw = report(effect, "not scaled", products);
+  const Summary scaled = report(effect, "scaled", scores);
+  std::cout << "\nThe median query gets " << scaled.gradient / raw.gradient << " times the gradient once scaled.\n\n";
+  check("the variance is about d, and the scale takes that out", std::abs(variance(products) / d - 1) < 0.2);
   check("without the scale, one key takes over and the gradient shrinks",
         raw.largest > 0.9 && raw.gradient < scaled.gradient / 3);
-  check("the largest weight falls as the temperature rises",
-        cold.largest > scaled.largest && scaled.largest > hot.largest);
   check("attile divides by sqrt(d) by default", same(attile::attention_weights(Q, K), softmax(scores)));
   check("{.scale = 1} turns that off", same(attile::attention_weights(Q, K, {.scale = 1}), softmax(products)));
-  check("{.temperature = 4} divides again",
-        same(attile::attention_weights(Q, K, {.temperature = 4}), softmax(scores / 4)));
+
+  heading("Temperature is the same dial, turned on purpose: cold sharpens the weights, and hot evens them out");
+  const Table dial{"temperature", "variance", "largest weight", "its gradient"};
+  double before = 1;
+  bool falls = true, agrees = true;
+  for (const double temperature : {0.1, 0.5, 1.0, 2.0, 10.0}) {
+    const double largest = report(dial, temperature, scores / temperature).largest;
+    falls &= largest < std::exchange(before, largest);
+    agrees &= same(attile::attention_weights(Q, K, {.temperature = temperature}), softmax(scores / temperature));
+  }
+  std::cout << '\n';
+  check("the largest weight falls as the temperature rises", falls);
+  check("{.temperature = t} divides the scaled scores by t", agrees);
 }

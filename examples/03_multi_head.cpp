@@ -28,43 +28,46 @@ Matrix by_library(const Matrix& Q, const Matrix& K, const Matrix& V, Index dim) 
 
 int main() {
   const Index tokens = 4, width = 8, heads = 2, dim = width / heads;
-  const auto projection = [&](std::uint64_t seed) -> Matrix {
-    return random_matrix(width, width, seed) / std::sqrt(width);
-  };
   const Matrix X = random_matrix(tokens, width, 1);
-  const Matrix Q = X * projection(2), K = X * projection(3), V = X * projection(4), Wo = projection(5);
+  const Matrix Q = X * random_projection(width, 2), K = X * random_projection(width, 3);
+  const Matrix V = X * random_projection(width, 4), Wo = random_projection(width, 5);
 
-  // 1. Split, and 2. attend: each head has its own columns, and so its own weights.
-  const auto weights = attile::attention_weights(attile::split_heads(Q, heads), attile::split_heads(K, heads));
-  for (Index head = 0; head < heads; ++head)
-    show("the weights of head " + std::to_string(head), weights[head].matrix());
+  heading("Split: each head takes its own columns of Q, K and V");
+  const auto q = attile::split_heads(Q, heads), k = attile::split_heads(K, heads);  // [heads, tokens, dim]
+  show("Q", Q);
+  for (Index head = 0; head < heads; ++head) show("Q of head " + std::to_string(head), attile::to_matrix(q[head]));
 
-  // 3. Concatenate, and 4. project, which lets the heads' findings mix.
+  heading("Attend: so each head has its own weights");
+  const auto weights = attile::attention_weights(q, k);  // [heads, tokens, tokens]
+  for (Index head = 0; head < heads; ++head) show("weights of head " + std::to_string(head), weights[head].matrix());
+
+  heading("Concatenate, and project, which lets the heads' findings mix");
   const Matrix joined = by_hand(Q, K, V, dim);
   show("the heads' outputs, side by side", joined);
-  show("output = joined Wo", joined * Wo);
+  show("output = that times Wo", joined * Wo);
   check("split_heads, attention and concat_heads give the same", same(by_library(Q, K, V, dim), joined));
 
-  // More heads are narrower heads: more patterns, each from a rougher comparison.
-  std::cout << "heads  dim  multiplications in Q K^T  the token that token 0 looks at most, in each head\n";
+  heading("More heads are narrower heads: more patterns, each from a rougher comparison, at the same cost");
+  const Table table{"heads", "dim", "weights", "multiplications in Q K^T", "the first token's choice in each head"};
   for (Index count = 1; count <= width; count *= 2) {
     const auto each = attile::attention_weights(attile::split_heads(Q, count), attile::split_heads(K, count));
-    std::cout << std::setw(5) << count << std::setw(5) << width / count << std::setw(26)
-              << each.size() * (width / count) << ' ';
+    std::string choices;
     for (Index head = 0, token = 0; head < count; ++head) {
       each[head][0].array().maxCoeff(&token);
-      std::cout << ' ' << token;
+      choices += ' ' + std::to_string(token);
     }
-    std::cout << '\n';
+    table.row(count, width / count, each.size(), each.size() * (width / count), choices);
   }
 
-  // Grouped heads: a generating model must keep every past K and V, and sharing them shrinks that cache.
+  heading("Grouped heads: a model that generates keeps every past K and V, and sharing them shrinks that cache");
+  const Table groups{"query heads", "K/V heads", "numbers kept"};
   const Index narrow = 2;
-  std::cout << '\n';
+  bool agrees = true;
   for (Index shared = width / narrow; shared >= 1; shared /= 2) {
-    const Matrix k = K.leftCols(shared * narrow), v = V.leftCols(shared * narrow);
-    std::cout << width / narrow << " query heads on " << shared << " of K and V: the cache holds "
-              << k.size() + v.size() << " numbers\n";
-    check("attention shares them the same way", same(by_library(Q, k, v, narrow), by_hand(Q, k, v, narrow)));
+    const Matrix keys = K.leftCols(shared * narrow), values = V.leftCols(shared * narrow);
+    groups.row(width / narrow, shared, keys.size() + values.size());
+    agrees &= same(by_library(Q, keys, values, narrow), by_hand(Q, keys, values, narrow));
   }
+  std::cout << '\n';
+  check("given fewer heads of K and V, attile::attention shares them in the same way", agrees);
 }

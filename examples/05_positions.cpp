@@ -1,100 +1,139 @@
-// Attention does not know the order of its tokens. Here are five ways to tell it, and how far each one reaches.
+// Attention does not know the order of its tokens. Here are five ways to tell it, and what each does once the input
+// is longer than any that the model was trained on.
+#include <numbers>
+
 #include "lesson.hpp"
 
 namespace {
 
 constexpr Index tokens = 12, dim = 32;
-constexpr Index trained = 64, far = 1000;  // a length seen in training, and a position long past it
+constexpr Index trained = 128, far = 1024;  // the longest input in training, and a position well past it
 
-/// Turns each pair of columns of row p by p times the pair's frequency. The first pair is fast, and the last slow.
-Matrix turned(Matrix x, const std::function<Index(Index)>& position_of_row) {
-  for (Index row = 0; row < x.rows(); ++row) {
-    for (Index i = 0; i < dim; i += 2) {
-      const double angle = double(position_of_row(row)) * std::pow(10000, -double(i) / dim);
-      x.block<1, 2>(row, i) *= Eigen::Matrix2d{{std::cos(angle), std::sin(angle)}, {-std::sin(angle), std::cos(angle)}};
-    }
+/// In radians for each position. The first pair of columns is fast, and the last slow, like the hands of a clock.
+double frequency(Index pair) { return std::pow(10000, -2 * double(pair) / dim); }
+
+/// [dim, dim]: turns each pair of a row's columns by `steps` times the pair's frequency.
+Matrix rotation(Index steps) {
+  Matrix R = Matrix::Zero(dim, dim);
+  for (Index pair = 0; pair < dim / 2; ++pair) {
+    const double cos = std::cos(double(steps) * frequency(pair)), sin = std::sin(double(steps) * frequency(pair));
+    R.block<2, 2>(2 * pair, 2 * pair) << cos, sin, -sin, cos;
   }
-  return x;
+  return R;
 }
 
 Matrix self_attention(const Matrix& x) { return attile::attention(x, x, x); }
 
-/// A table of sines and cosines, added to the tokens (the 2017 Transformer).
-void sinusoidal(const Matrix& X) {
-  const Matrix table = attile::to_matrix(attile::sinusoidal_encoding<double>(tokens, dim));
-  picture("SINUSOIDAL: a row for each position", table);
-  const Matrix forwards = self_attention(attile::add_positions(X, table));
-  const Matrix backwards = self_attention(attile::add_positions(X.colwise().reverse(), table));
-  check("with the table added, order matters", !same(backwards, forwards.colwise().reverse()));
-
-  const Matrix later = attile::to_matrix(attile::sinusoidal_encoding<double>(tokens, dim, {.offset = far}));
-  check("a shift is one rotation of every row, so the table never ends, though far rows are new to the model",
-        same(turned(table, [](Index) { return -far; }), later));
+void blind() {
+  heading("With no positions, attention sees a bag of words");
+  const Matrix X = random_matrix(3, 4, 1), reversed = X.colwise().reverse();
+  show("the output", self_attention(X), {"cat", "chases", "mouse"});
+  show("the output with the words reversed", self_attention(reversed), {"mouse", "chases", "cat"});
+  const auto blind_to_order = [&](const Matrix& added) {
+    return same(self_attention(reversed + added), self_attention(X + added).colwise().reverse());
+  };
+  check("each word gets the same row, whoever chases whom", blind_to_order(Matrix::Zero(3, 4)));
+  check("but not once each place adds a vector of its own", !blind_to_order(random_matrix(3, 4, 2)));
 }
 
-/// A table of parameters, added to the tokens (BERT, GPT-2).
-void learned(const Matrix& X) {
-  const Matrix table = random_matrix(trained, dim, 2);
-  picture("LEARNED: a row for each position, here before any training", table.topRows(4));
-  check("token i gets row i", same(attile::add_positions(X, table), X + table.topRows(tokens)));
+void sinusoidal() {
+  heading("Sinusoidal (the first Transformer): add a sine and a cosine of the position, at each of many frequencies");
+  const Matrix table = attile::to_matrix(attile::sinusoidal_encoding<double>(far + tokens, dim));
+  const Matrix sines = table(Eigen::seqN(0, 3 * tokens), Eigen::seqN(0, 8, 2));
+  picture("the first sines, from fast to slow (down), at each position (across)", sines.transpose());
+  std::cout << "One pair of columns is a point on a circle, and each step turns it by the same angle:\n";
+  const Table circle{"position", "sin", "cos", "angle"};
+  for (Index p = 0; p < 4; ++p) circle.row(p, table(p, 4), table(p, 5), std::atan2(table(p, 4), table(p, 5)));
+  Index slow = 0;
+  for (Index pair = 0; pair < dim / 2; ++pair) slow += trained * frequency(pair) < 2 * std::numbers::pi ? 1 : 0;
+  std::cout << "\nPast the trained length: there is a row for any position. But within " << trained << " positions "
+            << slow << " of the " << dim / 2 << " pairs\nnever finish a turn, so later rows are new to the model.\n\n";
+  check("a shift is a rotation: one matrix takes every row to the row that is so many later",
+        same(table.topRows(tokens) * rotation(far).transpose(), table.middleRows(far, tokens)));
+}
+
+void learned() {
+  heading("Learned (BERT, GPT-2): add a row of parameters for each position");
+  const Matrix X = random_matrix(tokens, dim, 1), table = random_matrix(trained, dim, 2);
+  picture("the first rows, before any training", table.topRows(4));
   bool refused = false;
   try {
     attile::add_positions(X, table, {.offsets = {far}});
   } catch (const std::invalid_argument& error) {
-    std::cout << error.what() << '\n';
+    std::cout << "Past the trained length: there is no row.\n" << error.what() << "\n\n";
     refused = true;
   }
-  check("past the trained length there is no row", refused);
+  check("token i gets row i", same(attile::add_positions(X, table), X + table.topRows(tokens)));
+  check("a position past the table is refused", refused);
 }
 
-/// A learned number for each bucket of distances, added to the scores (T5).
 void relative() {
+  heading("Relative (T5): add to each score a learned number, one for each bucket of distances");
   const Index buckets = 32;
+  const attile::RelativeBiasOptions backwards{.bidirectional = false, .max_distance = trained};
   const Matrix table = Eigen::VectorXd::LinSpaced(buckets, 0, buckets - 1);  // one head, whose bias is the bucket
-  const auto bias = attile::relative_bias(table, tokens, 5 * tokens, {.bidirectional = false});
-  picture("RELATIVE: the bucket of each query and key, wider with distance", attile::to_matrix(bias.view()[0][0]));
-  check("all far keys share the last bucket, so nothing is new but they cannot be told apart",
-        attile::relative_bucket(-far, buckets, {.bidirectional = false}) == buckets - 1);
+  const auto bias = attile::relative_bias(table, tokens, 3 * tokens, backwards);
+  picture("the bucket of the newest queries (down) and each key (across)", attile::to_matrix(bias.view()[0][0]));
+  const auto bucket = [&](Index distance) { return attile::relative_bucket(-distance, buckets, backwards); };
+  const Table widths{"distance", "bucket"};
+  for (const Index distance : {1, 2, 32, 33, 64}) widths.row(distance, bucket(distance));
+  std::cout << "\nPast the trained length: a distance of " << far << " is in bucket " << bucket(far)
+            << ". Nothing is new, but far keys cannot be told apart.\n\n";
+  check("all far keys share the last bucket", bucket(trained) == buckets - 1 && bucket(far) == buckets - 1);
 }
 
-/// Queries and keys turn with their position, so that a score sees only the difference (Llama).
-void rotary(const Matrix& X) {
-  check("rope turns each pair", same(attile::rope(X, {.interleaved = true}), turned(X, [](Index row) { return row; })));
-  const Matrix repeated = X.row(0).replicate(tokens, 1);
-  const auto scores = [&](const attile::RopeOptions& options) -> Matrix {
-    const Matrix q = attile::rope(repeated, options);
-    return q * q.transpose();
+void rotary() {
+  heading(
+      "RoPE (Llama): add nothing, and turn each query and key by its position, so a score sees only the difference");
+  const Matrix x = random_matrix(1, dim, 1), repeated = x.replicate(far + tokens, 1);  // one token at every position
+  const Matrix turned = attile::rope(repeated, {.interleaved = true});
+  const auto scores = [&](Index p) -> Matrix {
+    return turned.middleRows(p, tokens) * turned.middleRows(p, tokens).transpose();
   };
-  picture("ROPE: scores of one token against itself at each pair of positions", scores({}));
-  check("scores depend on distance alone", same(scores({.offsets = {far}}), scores({})));
-  const Matrix slowed = scores({.scaling = attile::RopeScaling::linear(2)});
-  check("longer distances make angles new to the model, so scaling slows them: here 10 apart looks like 5",
-        std::abs(slowed(10, 0) - scores({})(5, 0)) < 1e-9);
+  picture("the token's score against itself, at each pair of positions", scores(0));
+
+  const Index factor = far / trained;
+  const Matrix slowed = attile::rope(repeated, {.interleaved = true, .scaling = attile::RopeScaling::linear(factor)});
+  std::cout << "Past the trained length: slow pairs reach new angles, so scaling slows them all, here by " << factor
+            << ".\nFar keys then score as nearer ones did in training, and neighbours are harder to tell apart:\n";
+  const Table reach{"distance", "score", "when scaled"};
+  for (const Index p : {Index{0}, Index{1}, factor, trained, far}) {
+    reach.row(p, turned.row(p).dot(turned.row(0)), slowed.row(p).dot(slowed.row(0)));
+  }
+  std::cout << '\n';
+  check("attile::rope is the rotation of the sinusoids", same(turned.row(far), x * rotation(far)));
+  check("moving every token by the same distance changes no score", same(scores(far), scores(0)));
+  check("scaling turns the far position by the angles of the trained length",
+        same(slowed.row(far), turned.row(trained)));
 }
 
-/// Each head subtracts slope * distance from its scores (BLOOM).
 void alibi() {
-  const float slope = attile::alibi_slopes(8)[1];
-  const auto weights = [&](Index queries, Index keys) -> Matrix {  // Q and K are zero, so only the bias counts
+  heading("ALiBi (BLOOM): subtract from each score the distance times a slope, which differs between heads");
+  const std::vector<float> slopes = attile::alibi_slopes(8);
+  const auto weights = [](Index queries, Index keys, float slope) -> Matrix {  // Q and K are 0: only the bias counts
     return attile::attention_weights(Matrix::Zero(queries, dim), Matrix::Zero(keys, dim),
                                      {.causal = true, .alibi_slopes = {slope}});
   };
-  picture("ALIBI: one head's weights", weights(tokens, 5 * tokens));
-  const Matrix near = weights(1, trained), distant = weights(1, far);
+  picture("one head's weights, for the newest queries (down) and each key (across)",
+          weights(tokens, 3 * tokens, slopes[2]));
+  std::cout << "Past the trained length: far keys fade. Given " << far << " keys, the steep heads do not notice:\n";
+  const Table fading{"slope", "weight on keys farther than any in training"};
+  for (const float slope : slopes) fading.row(slope, weights(1, far, slope).leftCols(far - trained).sum());
+  std::cout << '\n';
+  const Matrix row = weights(1, trained, slopes[0]);
   check("each step back multiplies a weight by exp(-slope)",
-        same(near.leftCols(trained - 1), near.rightCols(trained - 1) * std::exp(-double{slope})));
-  check("far keys fade, so a longer input looks like a trained one", (distant.rightCols(trained) - near).norm() < 1e-6);
+        same(row.leftCols(trained - 1), row.rightCols(trained - 1) * std::exp(-double{slopes[0]})));
+  check("to a steep head, a long input looks like a trained one",
+        same(weights(1, far, slopes[0]).rightCols(trained), row));
 }
 
 }  // namespace
 
 int main() {
-  const Matrix X = random_matrix(tokens, dim, 1);
-  check("with no positions, reversing the tokens only reverses the output",
-        same(self_attention(X.colwise().reverse()), self_attention(X).colwise().reverse()));
-  sinusoidal(X);
-  learned(X);
+  blind();
+  sinusoidal();
+  learned();
   relative();
-  rotary(X);
+  rotary();
   alibi();
 }
