@@ -53,6 +53,26 @@ TEST(BlockMask, ExpandsBlocksOfAnySize) {
   }
 }
 
+TEST(BlockMask, JoinsRangesThatOverlapOrPassTheEnds) {
+  const BlockMask mask = BlockMask::from_ranges({2, 2, 150, 260}, [](Index b, Index h, Index i, const auto& show) {
+    show(2 * i, 2 * i + 70 * h);
+    show(i - 20 - b, i + 1);
+    show(9, 3);
+  });
+  const auto rule = [](Index b, Index h, Index i, Index j) {
+    return (j >= 2 * i && j < 2 * i + 70 * h) || (j >= i - 20 - b && j <= i);
+  };
+  EXPECT_EQ(disagreements(mask, rule), 0);
+}
+
+TEST(BlockMask, FromRangesSpendsNothingOnHiddenKeys) {
+  constexpr Index tokens = Index{1} << 20;  // a trillion pairs
+  const BlockMask mask = BlockMask::from_ranges({1, 1, tokens, tokens},
+                                                [](Index, Index, Index i, const auto& show) { show(i - 2, i + 1); });
+  EXPECT_TRUE(mask(0, 0, tokens - 1, tokens - 3));
+  EXPECT_FALSE(mask(0, 0, tokens - 1, tokens - 4));
+}
+
 TEST(BlockMask, BroadcastsAndOutlivesWhatItWasCopiedFrom) {
   BlockMask copy;
   EXPECT_FALSE(copy);

@@ -4,9 +4,10 @@
 #include <memory>
 #include <vector>
 
-#include "attile/pattern/key_set.hpp"
+#include "attile/pattern/band.hpp"
 #include "attile/runtime/compiler.hpp"
 #include "attile/tensor/arrays.hpp"
+#include "attile/tensor/random.hpp"
 
 namespace attile {
 
@@ -19,13 +20,28 @@ class BlockMask {
   /// shape = [batch, heads, queries, keys].
   template <std::predicate<int, int, int, int> Rule>
   static BlockMask from_rule(const Shape<4>& shape, const Rule& rule) {
-    return build("BlockMask::from_rule", shape, 1, [&](Index batch, Index head, Index query, detail::Range keys) {
-      detail::KeySet visible = 0;
-      for (Index key = keys.begin; key < keys.end; ++key) {
-        const bool seen = rule(int(batch), int(head), int(query), int(key));
-        visible |= detail::KeySet{seen} << (key - keys.begin);
+    return from_bands("BlockMask::from_rule", shape, [&](Index batch, Index head, detail::Band& band) {
+      for (Index first = 0; first < shape[3]; first += detail::block_keys) {
+        const Index end = std::min(shape[3], first + detail::block_keys);
+        for (Index query = band.queries().begin; query < band.queries().end; ++query) {
+          detail::KeySet visible = 0;
+          for (Index key = first; key < end; ++key) {
+            const bool seen = rule(int(batch), int(head), int(query), int(key));
+            visible |= detail::KeySet{seen} << (key - first);
+          }
+          band.show({query, query + 1}, first / detail::block_keys, visible);
+        }
       }
-      return visible;
+    });
+  }
+
+  /// From rule(batch, head, query, show), which calls show(begin, end) for each run of keys that the query may attend
+  /// to. Runs may overlap, and pass either end. Hidden keys cost nothing, so this is the one for long sequences.
+  template <class Rule>
+  static BlockMask from_ranges(const Shape<4>& shape, const Rule& rule) {
+    return from_bands("BlockMask::from_ranges", shape, [&](Index batch, Index head, detail::Band& band) {
+      for (Index query = band.queries().begin; query < band.queries().end; ++query)
+        rule(batch, head, query, [&](Index begin, Index end) { band.show({query, query + 1}, {begin, end}); });
     });
   }
 
@@ -43,15 +59,14 @@ class BlockMask {
       detail::fail("BlockMask::from_blocks", {"blocks ", grid.shape(), " of size ", block_size, " do not tile ",
                                               queries, " queries and ", keys, " keys"});
     }
-    const auto expand = [&](Index batch, Index head, Index query, detail::Range range) {
-      detail::KeySet visible = 0;
-      for (Index block = range.begin / block_size; block * block_size < range.end; ++block) {
-        if (!grid(batch, head, query / block_size, block)) continue;
-        visible |= detail::key_set({block * block_size, std::min(range.end, (block + 1) * block_size)}, range.begin);
+    return from_bands("BlockMask::from_blocks", shape, [&](Index batch, Index head, detail::Band& band) {
+      for (Index row = band.queries().begin / block_size; row * block_size < band.queries().end; ++row) {
+        for (Index column = 0; column < grid.shape(3); ++column) {
+          if (!grid(batch, head, row, column)) continue;
+          band.show({row * block_size, (row + 1) * block_size}, {column * block_size, (column + 1) * block_size});
+        }
       }
-      return visible;
-    };
-    return build("BlockMask::from_blocks", shape, block_size, expand);
+    });
   }
 
   explicit operator bool() const { return storage_ != nullptr; }
@@ -63,7 +78,7 @@ class BlockMask {
   }
 
   // What the kernels ask. Queries are stored in bands.
-  static constexpr Index band_queries = 64;
+  static constexpr Index band_queries = detail::Band::height;
 
   /// For each query of the band that holds this one, the keys of one key block that it sees.
   ATTILE_NOINLINE const detail::KeySet* band_sets(Index batch, Index head, Index query, Index key_block) const {
@@ -83,11 +98,38 @@ class BlockMask {
     return next;
   }
 
+  /// What every mask is made by: paint(batch, head, band) shows each band's queries their keys.
+  template <class Paint>
+  static BlockMask from_bands(const char* function, const Shape<4>& shape, const Paint& paint) {
+    detail::checked_size(function, shape);
+    if (*std::max_element(shape.begin(), shape.end()) > max_size) {
+      detail::fail(function, {"shape ", shape, " has a size past the limit of ", max_size});
+    }
+    auto storage = std::make_shared<Storage>();
+    storage->sets.resize(band_queries, 0);
+    RecentSets recent{};
+    detail::Band band(shape[3]);
+    const Shape<3> bands{shape[0], shape[1], detail::ceil_div(shape[2], band_queries)};
+    detail::for_each_index(bands, [&](const Shape<3>& at) {
+      storage->bands.push_back(Index(storage->cells.size()));
+      band.fill(
+          {at[2] * band_queries, std::min(shape[2], (at[2] + 1) * band_queries)}, [&] { paint(at[0], at[1], band); },
+          [&](Index block, const detail::Band::Sets& sets) { storage->add_cell(block, sets, recent); });
+      storage->cells.push_back({no_block, hidden_sets});
+    });
+    storage->bands.push_back(Index(storage->cells.size()));
+    BlockMask mask;
+    mask.shape_ = shape;
+    mask.storage_ = std::move(storage);
+    return mask;
+  }
+
  private:
   static constexpr Index max_size = std::numeric_limits<int>::max();
   static constexpr Index no_block = max_size;
   static constexpr Index hidden_sets = 0;
-  static constexpr Index visible_sets = band_queries;
+  /// Where the sets of recent cells start, by a hash of them. A regular pattern has only a few kinds of cell.
+  using RecentSets = std::array<Index, 1024>;
 
   /// A band of queries and a block of keys that is not wholly hidden.
   struct Cell {
@@ -96,14 +138,15 @@ class BlockMask {
   struct Storage {
     std::vector<Index> bands;          // [batch, heads, bands] and one more: where each one's cells start
     std::vector<Cell> cells;           // each band's in order, and then one for no_block
-    std::vector<detail::KeySet> sets;  // one for each query of a cell; wholly visible cells share theirs
+    std::vector<detail::KeySet> sets;  // one for each query of a cell; cells that are alike share theirs
 
-    Index add_sets(const auto& cell) {
-      for (const Index start : {visible_sets, Index(sets.size()) - band_queries}) {
-        if (std::equal(cell.begin(), cell.end(), sets.begin() + start)) return start;
+    void add_cell(Index key_block, const detail::Band::Sets& cell, RecentSets& recent) {
+      Index& start = recent[detail::mix_bits(detail::mix_bits(cell.front()) + cell.back()) % recent.size()];
+      if (!std::equal(cell.begin(), cell.end(), sets.begin() + start)) {
+        start = Index(sets.size());
+        sets.insert(sets.end(), cell.begin(), cell.end());
       }
-      sets.insert(sets.end(), cell.begin(), cell.end());
-      return Index(sets.size()) - band_queries;
+      cells.push_back({key_block, start});
     }
   };
 
@@ -114,43 +157,6 @@ class BlockMask {
     const Cell* cells = storage_->cells.data();
     return *std::partition_point(cells + band[0], cells + band[1] - 1,
                                  [key_block](const Cell& cell) { return cell.key_block < key_block; });
-  }
-
-  /// keys_of(batch, head, query, range) gives a KeySet, the same for each run of `alike` queries.
-  template <class KeysOf>
-  static BlockMask build(const char* function, const Shape<4>& shape, Index alike, const KeysOf& keys_of) {
-    detail::checked_size(function, shape);
-    if (*std::max_element(shape.begin(), shape.end()) > max_size) {
-      detail::fail(function, {"shape ", shape, " has a size past the limit of ", max_size});
-    }
-    auto storage = std::make_shared<Storage>();
-    storage->sets.resize(band_queries, 0);
-    storage->sets.resize(2 * band_queries, ~detail::KeySet{0});
-    const Shape<3> bands{shape[0], shape[1], detail::ceil_div(shape[2], band_queries)};
-    detail::for_each_index(bands, [&](const Shape<3>& at) {
-      storage->bands.push_back(Index(storage->cells.size()));
-      std::array<detail::KeySet, band_queries> cell{};
-      for (Index block = 0; block * detail::block_keys < shape[3]; ++block) {
-        const detail::Range keys{block * detail::block_keys, std::min(shape[3], (block + 1) * detail::block_keys)};
-        bool shows_any = false;
-        for (Index row = 0, query = at[2] * band_queries; row < band_queries && query < shape[2];) {
-          const Index run = std::min(alike == 1 ? 1 : alike - query % alike, band_queries - row);
-          if (const detail::KeySet visible = keys_of(at[0], at[1], query, keys)) {
-            std::fill_n(cell.begin() + row, run, visible);
-            shows_any = true;
-          }
-          row += run;
-          query += run;
-        }
-        if (shows_any) storage->cells.push_back({block, storage->add_sets(std::exchange(cell, {}))});
-      }
-      storage->cells.push_back({no_block, hidden_sets});
-    });
-    storage->bands.push_back(Index(storage->cells.size()));
-    BlockMask mask;
-    mask.shape_ = shape;
-    mask.storage_ = std::move(storage);
-    return mask;
   }
 
   Shape<4> shape_{};

@@ -15,6 +15,8 @@ class DenseOption {
   explicit operator bool() const { return static_cast<bool>(view_); }
   const Shape<4>& shape() const { return view_.shape; }
   const AnyView& any_view() const { return view_; }
+  /// Borrows an array of the same element type, such as a part of another option's, unchecked.
+  void borrow(const AnyView& view) { *this = DenseOption(view); }
 
  protected:
   DenseOption() = default;

@@ -5,6 +5,10 @@
 
 namespace attile {
 
+namespace detail::sparse {
+struct EarlierKeys;
+}  // namespace detail::sparse
+
 class Window {
  public:
   /// No limit on a side. Larger sizes mean the same.
@@ -45,6 +49,8 @@ class Window {
   bool operator==(const Window&) const = default;
 
  private:
+  friend detail::sparse::EarlierKeys;
+
   Window(Index left, Index right) : left_(capped(left)), right_(capped(right)) {}
   static Index capped(Index size) { return size < unbounded ? size : unbounded; }
 
