@@ -3,3 +3,4 @@
 
 #include "attile/attile.hpp"
 #include "attile/variants/linear.hpp"
+#include "attile/variants/sparse.hpp"

@@ -31,10 +31,16 @@ struct ExtraGradients {
 
 namespace detail::inline ATTILE_BUILD {
 
-template <class Q, class K, class V, class Out, class DOut, class Real>
-void differentiate(const char* function, const std::array<AnyView, 3>& gradients, const DOut& d_out, const Q& q,
-                   const K& k, const V& v, const Out& out, const SavedState<Real>& saved, const Options& options,
-                   const ExtraGradients<Real>& extras) {
+/// Unwritten.
+template <class Q, class K, class V>
+auto gradients_like(const Q& q, const K& k, const V& v) {
+  return Gradients{make_like<Q>(shape_of(q)), make_like<K>(shape_of(k)), make_like<V>(shape_of(v))};
+}
+
+/// Calls use(job) with these arrays, not yet checked.
+template <class Q, class K, class V, class Out, class DOut, class Use>
+void with_backward_job(const std::array<AnyView, 3>& gradients, const DOut& d_out, const Q& q, const K& k, const V& v,
+                       const Out& out, const Options& options, const Use& use) {
   check_types<Q, K, V>();
   static_assert(std::same_as<ScalarOf<Out>, ScalarOf<Q>> && std::same_as<ScalarOf<DOut>, ScalarOf<Q>> &&
                     rank_of<Out> == rank_of<Q> && rank_of<DOut> == rank_of<Q>,
@@ -48,11 +54,20 @@ void differentiate(const char* function, const std::array<AnyView, 3>& gradients
 
   kernels::BackwardJob job{make_job(output.view(), queries.view(), {keys.view()}, {values.view()}, options),
                            upstream.view(), gradients[0], gradients[1], gradients[2]};
-  if (extras.bias) job.d_bias = *extras.bias;
-  if (extras.sinks) job.d_sinks = *extras.sinks;
-  const Extents extents = check_backward(function, job, saved.shape, std::ssize(saved.values));
-  point_at(job, saved);
-  run_backward<Real, ScalarOf<K>>(job, extents);
+  use(job);
+}
+
+template <class Q, class K, class V, class Out, class DOut, class Real>
+void differentiate(const char* function, const std::array<AnyView, 3>& gradients, const DOut& d_out, const Q& q,
+                   const K& k, const V& v, const Out& out, const SavedState<Real>& saved, const Options& options,
+                   const ExtraGradients<Real>& extras) {
+  with_backward_job(gradients, d_out, q, k, v, out, options, [&](kernels::BackwardJob& job) {
+    if (extras.bias) job.d_bias = *extras.bias;
+    if (extras.sinks) job.d_sinks = *extras.sinks;
+    const Extents extents = check_backward(function, job, saved.shape, std::ssize(saved.values));
+    point_at(job, softmaxes_of(saved));
+    run_backward<Real, ScalarOf<K>>(job, extents);
+  });
 }
 
 }  // namespace detail::inline ATTILE_BUILD
@@ -79,8 +94,7 @@ template <Array DOut, Array Q, Array K, Array V, Array Out>
 auto attention_backward(const DOut& d_out, const Q& q, const K& k, const V& v, const Out& out,
                         const SavedStateFor<Q>& saved, const Options& options = {},
                         const ExtraGradientsFor<Q>& extras = {}) {
-  Gradients gradients{detail::make_like<Q>(detail::shape_of(q)), detail::make_like<K>(detail::shape_of(k)),
-                      detail::make_like<V>(detail::shape_of(v))};
+  auto gradients = detail::gradients_like(q, k, v);
   detail::differentiate("attention_backward", {view_of(gradients.q), view_of(gradients.k), view_of(gradients.v)}, d_out,
                         q, k, v, out, saved, options, extras);
   return gradients;

@@ -27,11 +27,22 @@ Shape<rank_of<X>> shape_of(const X& x) {
 }
 
 template <class Real>
-void point_at(kernels::Job& job, const SavedState<Real>& saved) {
-  const auto [batch, heads, queries] = saved.shape;
-  const View<const Real, 4> both(saved.values.data(), {batch, heads, queries, 2});
-  job.maximum = both.slice(3, 0, 1);
-  job.sum = both.slice(3, 1, 2);
+void make_room(SavedState<Real>& saved, const Shape<4>& q) {
+  saved.values.assign(static_cast<std::size_t>(2 * q[0] * q[1] * q[2]), 0);
+  saved.shape = {q[0], q[1], q[2]};
+}
+
+/// [batch, heads, queries, 2]: each one's maximum and sum.
+template <class Real>
+AnyView softmaxes_of(const SavedState<Real>& saved) {
+  return View<const Real, 4>(saved.values.data(), {saved.shape[0], saved.shape[1], saved.shape[2], 2});
+}
+
+inline void point_at(kernels::Job& job, const AnyView& softmaxes) {
+  job.maximum = softmaxes;
+  job.maximum.shape[3] = 1;
+  job.sum = job.maximum;
+  job.sum.data += softmaxes.strides[3];
   job.result = kernels::Result::output_for_backward;
 }
 
@@ -47,10 +58,9 @@ void attend_and_save(const char* function, const View<ScalarOf<Q>, rank_of<Q>>& 
   const AnyView any_q = queries.view(), any_k = keys.view(), any_v = values.view();
   const Extents extents = check_attention(function, any_q, any_k, any_v, options);
   check_output(function, out, any_q, any_k, any_v, options);
-  saved.values.assign(static_cast<std::size_t>(2 * any_q.shape[0] * any_q.shape[1] * any_q.shape[2]), 0);
-  saved.shape = {any_q.shape[0], any_q.shape[1], any_q.shape[2]};
+  make_room(saved, any_q.shape);
   kernels::Job job = make_job(out, any_q, {any_k}, {any_v}, options);
-  point_at(job, saved);
+  point_at(job, softmaxes_of(saved));
   run_attention<Real, ScalarOf<K>>(job, extents);
 }
 
