@@ -9,6 +9,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import re
+import signal
 from pathlib import Path
 
 from threadpoolctl import threadpool_limits
@@ -102,6 +103,7 @@ def main() -> None:
     parser = argument_parser()
     args = parser.parse_args()
     threadpool_limits(1)  # or NumPy's threads would spin beside the first contender
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that no stopped worker is left behind
     try:
         results = starting_results(args)
     except (ValueError, OSError) as error:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -79,7 +80,9 @@ def ways_in(case: Case, dtype: str) -> Iterator[Way]:
     if bias is not None:
         bias = placed(np.broadcast_to(narrowed(bias, dtype), (*bias.shape[:2], w.queries, w.keys)))
     caches = [(heads_last(k), heads_last(v)) if layout else (k, v) for k, v in case.caches(dtype, layout)]
-    heads = {"q_num_heads": w.heads, "kv_num_heads": w.kv_heads} if layout else {}
+    given: dict[str, float] = {"q_num_heads": w.heads, "kv_num_heads": w.kv_heads} if layout else {}
+    if dtype == "f64":  # its own scale is a float, which would cost half the digits
+        case, given = replace(case, q=case.q.astype(float) / np.sqrt(w.dim)), given | {"scale": 1.0}
     q = token_major(case.q)
     plain_q = q if layout else case.stored(case.q, dtype, "")
     plain: list[Feed] = [{"q": plain_q, "k": k, "v": v} for k, v in caches]
@@ -88,8 +91,8 @@ def ways_in(case: Case, dtype: str) -> Iterator[Way]:
         feeds = [feed | {"q": q, "b": None, "padding": None, "mask": bias} for feed in plain]
         yield bound_way(case, "MultiHeadAttention", feeds, [], num_heads=w.heads)
     if w.causal and w.folds == 1 and w.queries == w.keys and not w.window and w.extra in ("", "softcap"):
-        yield bound_way(case, "Attention", plain, [], softcap=cap, is_causal=1, **heads)
-    yield bound_way(case, "Attention", [feed | {"mask": bias} for feed in plain], [], softcap=cap, **heads)
+        yield bound_way(case, "Attention", plain, [], softcap=cap, is_causal=1, **given)
+    yield bound_way(case, "Attention", [feed | {"mask": bias} for feed in plain], [], softcap=cap, **given)
 
     takes_it = dtype != "f64" and w.dim % 8 == 0 and (w.batch == 1 or w.queries in (1, w.keys))
     if w.causal and w.folds == 1 and w.extra in ("", "softcap") and takes_it:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from limits import Limits
-from worker import Timing
+from timing import Timing
 from workload import Workload
 
 HEADLINE_GROUPS = ("small", "f32", "bf16", "masked", "decode", "train")

@@ -10,48 +10,22 @@ import math
 import os
 import pickle
 import signal
-import statistics
 import subprocess
 import sys
-import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, BinaryIO, TypedDict
+from typing import Any, BinaryIO
 
 from threadpoolctl import threadpool_limits
 
 import native
 from case import Case
+from timing import TOLERANCE, Timing, median_seconds
 from training import kept_by_each_way, training_error
-from ways import Contender, Way, peer_ways
+from ways import Contender, peer_ways
 from workload import Array
 
 BUILT_IN = ("torch", "ort", "ggml", "openvino")
-TOLERANCE = {"f64": 1e-12, "f32": 2e-5, "bf16": 2e-2, "f16": 2e-2}
-HOPELESS = 1.5  # a way whose best sample is this many times its contender's best way is not timed to the end
-
-
-class Timing(TypedDict):
-    way: str
-    seconds: float
-    error: float
-
-
-def median_seconds(way: Way, budget: float, best: float) -> float:
-    """A sample is one pass over the copies of K and V. There are at least three, unless they take ten budgets."""
-    samples: list[float] = []
-    begun = time.perf_counter()
-    while True:
-        for _ in range(way.rewind() if way.rewind else 1):
-            start = time.perf_counter()
-            for step in way.steps:
-                step()
-            samples.append((time.perf_counter() - start) / len(way.steps))
-        spent = (time.perf_counter() - begun) / budget
-        if spent > (1 if len(samples) >= 3 else 10):
-            return statistics.median(samples) if len(samples) >= 3 else min(samples)
-        if spent > 0.2 and len(samples) >= 2 and min(samples) > HOPELESS * best:
-            return min(samples)
 
 
 def better_timings(name: str, contender: Contender, case: Case, answer: Array, budget: float) -> Iterator[Timing]:
