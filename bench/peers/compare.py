@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import math
 import re
 import signal
 from pathlib import Path
@@ -77,7 +78,8 @@ def take_turns(workers: list[Worker], w: Workload, seconds: float, results: Resu
     answer = w.answer(case.q, case.k, case.v)
     for worker in workers:
         best = results.timings[worker.name]
-        found = worker.time(case, answer, seconds)
+        leader = None if worker.is_ours else results.fastest_peer(w)
+        found = worker.time(case, answer, seconds, 3 * leader[1]["seconds"] if leader else math.inf)
         if not found and worker.is_ours:
             raise SystemExit(f"{w.name}: {worker.name} gave no right answer")
         if found and (w.name not in best or found["seconds"] < best[w.name]["seconds"]):

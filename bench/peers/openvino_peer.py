@@ -143,8 +143,8 @@ def stateful_way(case: Case, dtype: str) -> Way:
                 state.state = shared(held[state.name])
             step()  # which also reserves room for the later ones
 
-    def rewind() -> int:
-        restart(len(requests), past - (reach + 1) * w.queries)
+    def rewind(count: int) -> int:
+        restart(count, past - (reach + 1) * w.queries)
         return 2 * reach + 1
 
     def result() -> Array:

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import functools
+import math
 import statistics
 import time
+from collections.abc import Sequence
 from typing import TypedDict
 
-from ways import Way
+import numpy as np
+
+from ways import Step, Way
+from workload import COLD_BYTES, Array
 
 TOLERANCE = {"f64": 1e-12, "f32": 2e-5, "bf16": 2e-2, "f16": 2e-2}
-HOPELESS = 1.5  # a way whose best sample is this many times its contender's best way is not timed to the end
 
 
 class Timing(TypedDict):
@@ -18,18 +23,39 @@ class Timing(TypedDict):
     error: float
 
 
-def median_seconds(way: Way, budget: float, best: float) -> float:
-    """A sample is one pass over the copies of K and V. There are at least three, unless they take ten budgets."""
+@functools.cache
+def other_memory() -> Array:
+    return np.ones(COLD_BYTES // 8, np.int64)
+
+
+def seconds_each(steps: Sequence[Step]) -> float:
+    start = time.perf_counter()
+    for step in steps:
+        step()
+    return (time.perf_counter() - start) / len(steps)
+
+
+def median_seconds(way: Way, budget: float, hopeless: float = math.inf) -> float:
+    """A sample is one pass over the copies of K and V. There are at least three, unless they take ten budgets.
+
+    If a whole pass is too long, it is cut short, and other memory is read before it to empty the CPU's caches.
+    A way that is slower than `hopeless` is timed only roughly.
+    """
+    warm = seconds_each(way.steps[:1])
+    if warm > max(hopeless, 1e-3) and (again := seconds_each(way.steps[:1])) > hopeless:
+        return min(warm, again)
+    steps = way.steps[: math.ceil(budget / 4 / warm)]
+    if len(way.steps) > 1 and not way.rewind:
+        seconds_each(steps)  # a step's first run may prepare something
     samples: list[float] = []
     begun = time.perf_counter()
     while True:
-        for _ in range(way.rewind() if way.rewind else 1):
-            start = time.perf_counter()
-            for step in way.steps:
-                step()
-            samples.append((time.perf_counter() - start) / len(way.steps))
+        for _ in range(way.rewind(len(steps)) if way.rewind else 1):
+            if len(steps) < len(way.steps):
+                other_memory().max()
+            samples.append(seconds_each(steps))
         spent = (time.perf_counter() - begun) / budget
         if spent > (1 if len(samples) >= 3 else 10):
             return statistics.median(samples) if len(samples) >= 3 else min(samples)
-        if spent > 0.2 and len(samples) >= 2 and min(samples) > HOPELESS * best:
+        if spent > 0.25 and min(samples) > hopeless:
             return min(samples)

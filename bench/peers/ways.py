@@ -26,7 +26,8 @@ class Way(NamedTuple):
     steps: Sequence[Step]  # each attends over one copy of K and V
     result: Callable[[], Array]  # the output of the first step, just run, as [batch, heads, queries, dim]
     gradients: Callable[[], Gradients] | None = None  # the same for a training step
-    rewind: Callable[[], int] | None = None  # if steps grow a cache: shortens it, and says how often each may then run
+    # If steps grow their caches: shortens those of so many steps, and says how often each may then run.
+    rewind: Callable[[int], int] | None = None
 
 
 Contender = Callable[[Case], Iterator[Way]]

@@ -28,20 +28,19 @@ from workload import Array
 BUILT_IN = ("torch", "ort", "ggml", "openvino")
 
 
-def better_timings(name: str, contender: Contender, case: Case, answer: Array, budget: float) -> Iterator[Timing]:
+def better_timings(name: str, contender: Contender, case: Case, answer: Array, budget: float, hopeless: float) -> Iterator[Timing]:
     """Each way that gives the right answer sooner than those before it."""
     w, best = case.w, math.inf
     kept = kept_by_each_way(contender, case) if w.extra == "dropout" else {}
     for way in contender(case):
-        for step in way.steps[::-1]:
-            step()
+        way.steps[0]()
         if not w.is_training:
             error = w.error(way.result(), answer)
         else:
             error = training_error(case, way.result(), way.gradients(), kept.get(way.label)) if way.gradients else 1
         if not error < TOLERANCE[w.dtype]:
             print(f"{w.name}: {name} {way.label} is wrong (error {error:.1e})", file=sys.stderr)
-        elif (seconds := median_seconds(way, budget, best)) < best:
+        elif (seconds := median_seconds(way, budget, min(hopeless, 1.5 * best))) < best:
             best = seconds
             yield Timing(way=way.label, seconds=seconds, error=error)
 
@@ -92,12 +91,12 @@ class Worker:
         self.version: str = pickle.load(self.process.stdout)
         self.process.send_signal(signal.SIGSTOP)
 
-    def time(self, case: Case, answer: Array, budget: float) -> Timing | None:
+    def time(self, case: Case, answer: Array, budget: float, hopeless: float) -> Timing | None:
         """The fastest way. If a peer crashes, the ways that it had finished still count."""
         best = None
         self.process.send_signal(signal.SIGCONT)
         try:
-            send(self.process.stdin, (case, answer, budget))
+            send(self.process.stdin, (case, answer, budget, hopeless))
             while timing := pickle.load(self.process.stdout):
                 best = timing
             self.process.send_signal(signal.SIGSTOP)
