@@ -10,7 +10,6 @@ import argparse
 import contextlib
 import math
 import re
-import signal
 from pathlib import Path
 
 from threadpoolctl import threadpool_limits
@@ -41,7 +40,7 @@ def argument_parser() -> argparse.ArgumentParser:
     add("--gflop", type=float, default=2, help="for --draw: the most work of a shape, for each thread")
     add("--rounds", type=int, help="by default 3, or 1 for --draw")
     add("--seconds", type=float, help="for each way in each round; by default 0.1, or 0.04 for --draw")
-    add("--json", type=Path, help="also save the results here")
+    add("--json", type=Path, help="also save the results here, after each workload")
     add("--chart", type=Path, help="also draw the speed-ups here, as SVG or PNG")
     add = parser.add_mutually_exclusive_group().add_argument
     add("--workloads", type=Path, default=WORKLOADS)
@@ -99,21 +98,20 @@ def measure(args: argparse.Namespace, results: Results) -> None:
             results.timings[worker.name], results.versions[worker.name] = {}, worker.version
         for w in tqdm(results.workloads * (args.rounds or (1 if args.draw else 3)), disable=None, leave=False):
             take_turns(workers, w, args.seconds or (0.04 if args.draw else 0.1), results)
+            if args.json:
+                results.save(args.json)
 
 
 def main() -> None:
     parser = argument_parser()
     args = parser.parse_args()
     threadpool_limits(1)  # or NumPy's threads would spin beside the first contender
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that no stopped worker is left behind
     try:
         results = starting_results(args)
     except (ValueError, OSError) as error:
         parser.error(str(error))
     if not args.show:
         measure(args, results)
-    if args.json:
-        results.save(args.json)
     report(results, sum(w.group in HEADLINE_GROUPS for w in read_workloads(WORKLOADS, args.threads)))
     if args.chart:
         from chart import draw_chart  # matplotlib is slow to import

@@ -28,7 +28,9 @@ from workload import Array
 BUILT_IN = ("torch", "ort", "ggml", "openvino")
 
 
-def better_timings(name: str, contender: Contender, case: Case, answer: Array, budget: float, hopeless: float) -> Iterator[Timing]:
+def better_timings(
+    name: str, contender: Contender, case: Case, answer: Array, budget: float, hopeless: float
+) -> Iterator[Timing]:
     """Each way that gives the right answer sooner than those before it."""
     w, best = case.w, math.inf
     kept = kept_by_each_way(contender, case) if w.extra == "dropout" else {}
@@ -86,7 +88,10 @@ class Worker:
         self.start()
 
     def start(self) -> None:
-        process: Any = subprocess.Popen(self.command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        # In a process group of its own, so that the system ends a stopped worker if, and only if, this process ends.
+        process: Any = subprocess.Popen(
+            self.command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, preexec_fn=os.setpgrp
+        )
         self.process = process
         self.version: str = pickle.load(self.process.stdout)
         self.process.send_signal(signal.SIGSTOP)
@@ -100,7 +105,7 @@ class Worker:
             while timing := pickle.load(self.process.stdout):
                 best = timing
             self.process.send_signal(signal.SIGSTOP)
-        except EOFError:
+        except (EOFError, BrokenPipeError):
             print(f"{case.w.name}: {self.name} crashed, with status {self.process.wait()}", file=sys.stderr)
             self.start()
         return best
