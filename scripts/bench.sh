@@ -58,6 +58,7 @@ bench_variants() {
   "$python" bench/variants/compare.py "$program" "${@:2}"
 }
 
+[[ ${1:-} != pytorch ]] || exec scripts/bench_pytorch.sh "${@:2}"
 if [[ ${1:-} =~ ^(peers|models|training|variants)$ ]]; then
   "bench_$1" "${@:2}"
   exit

@@ -26,9 +26,9 @@ command_format() {
 
 command_lint() {
   local failed=()
-  test_packages libbenchmark-dev clang clang-tidy shellcheck
-  python_packages "${formatters[@]}" mypy numpy
-  configure lint
+  test_packages libbenchmark-dev clang clang-tidy shellcheck python3-dev
+  python_packages "${formatters[@]}" mypy numpy nanobind
+  configure lint -DATTILE_NANOBIND_HEADERS="$("$python" -m nanobind --include_dir)"
   is_formatted || failed+=(clang-format)
   "$python" -m ruff format --check --quiet || failed+=("ruff format")
   "$python" -m ruff check --quiet || failed+=("ruff check")
