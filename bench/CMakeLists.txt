@@ -14,6 +14,7 @@ target_compile_definitions(
   attile_bench PRIVATE ATTILE_COMPILER="${CMAKE_CXX_COMPILER}" ATTILE_EIGEN_FOLDER="${eigen_folder}"
                        ATTILE_SOURCE_FOLDER="${PROJECT_SOURCE_DIR}" ATTILE_BUILD_FOLDER="${CMAKE_CURRENT_BINARY_DIR}")
 
+add_subdirectory(distributed)
 add_subdirectory(peers)
 add_subdirectory(training)
 add_subdirectory(variants)

@@ -5,6 +5,7 @@ option(ATTILE_BUILD_EXAMPLES "Build the examples" ON)
 option(ATTILE_BUILD_BENCHMARKS "Build the benchmarks (needs Google Benchmark)" OFF)
 option(ATTILE_WERROR "Treat warnings as errors" ON)
 option(ATTILE_EMULATE_AVX512 "Run the AVX-512 back end over AVX2 (needs SIMDe)" OFF)
+option(ATTILE_MPI "Cover distributed/: its headers, tests and benchmark (needs MPI)" OFF)
 set(ATTILE_PYTHON "" CACHE FILEPATH "A Python with onnx, torch and safetensors; turns on the tests that need it")
 
 set(CMAKE_CXX_STANDARD 20)
@@ -19,6 +20,11 @@ if(ATTILE_EMULATE_AVX512)
   target_compile_definitions(attile INTERFACE ATTILE_EMULATE_AVX512)
   target_compile_options(attile INTERFACE -mavx2 -mfma -Wno-psabi
                                           "SHELL:-include ${PROJECT_SOURCE_DIR}/tests/support/emulate_avx512.hpp")
+endif()
+
+if(ATTILE_MPI)
+  set(MPI_CXX_SKIP_MPICXX ON)
+  find_package(MPI REQUIRED COMPONENTS CXX)
 endif()
 
 enable_testing()

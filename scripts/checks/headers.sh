@@ -3,6 +3,6 @@
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/../common.sh"
 
-test_packages
-configure test
+test_packages libopenmpi-dev
+configure test -DATTILE_MPI=ON
 build test headers_alone

@@ -5,12 +5,15 @@ set_source_files_properties(layering_test.cpp PROPERTIES COMPILE_DEFINITIONS
 # The target headers_alone compiles one file for each header, which includes nothing else. As one unity file, it is
 # how clang-tidy sees every header.
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/include/*.hpp)
+if(NOT ATTILE_MPI)
+  list(FILTER headers EXCLUDE REGEX ^attile/distributed)
+endif()
 foreach(header IN LISTS headers)
   file(CONFIGURE OUTPUT ${header}.cpp CONTENT "#include <${header}>\n")
   list(APPEND includers ${CMAKE_CURRENT_BINARY_DIR}/${header}.cpp)
 endforeach()
 add_library(headers_alone OBJECT EXCLUDE_FROM_ALL ${includers})
-target_link_libraries(headers_alone PRIVATE attile::attile nlohmann_json::nlohmann_json)
+target_link_libraries(headers_alone PRIVATE attile::attile nlohmann_json::nlohmann_json $<$<BOOL:${ATTILE_MPI}>:MPI::MPI_CXX>)
 
 # Nearly every header includes Eigen/Core, so precompiling it hides little. Some in runtime/ do not.
 target_precompile_headers(headers_alone PRIVATE <Eigen/Core>)
