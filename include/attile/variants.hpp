@@ -3,4 +3,5 @@
 
 #include "attile/attile.hpp"
 #include "attile/variants/linear.hpp"
+#include "attile/variants/memory.hpp"
 #include "attile/variants/sparse.hpp"
