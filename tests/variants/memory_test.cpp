@@ -151,7 +151,8 @@ TEST(ExternalMemory, RecallsWhatWasWrittenUnderAKey) {
 UniversalTransformer small_universal(BlockKind kind, Index max_steps) {
   const BlockConfig layer{.attention = {.heads = 2}, .feed_forward = {.hidden = 16}};
   auto model = with_random_vectors(UniversalTransformer(memory_width, {kind, layer, max_steps}, 1));
-  model.halting.bias.allocate<float>().fill(-1);
+  // The first step's logit follows a token's first number, so some tokens halt at once and others cannot.
+  model.halting.weight.view<float>()(0, 0) = 4;
   return model;
 }
 
@@ -199,6 +200,20 @@ TEST(UniversalTransformer, PaddingTakesNoStepsAndChangesNothing) {
   EXPECT_EQ(model(x, {.key_lengths = {0}}).ponder_cost(), 0);
   EXPECT_TRUE(is_refused([&] { model(x, {.key_starts = {-1}}); }, {"UniversalTransformer", "key_starts[0] is -1"}));
   EXPECT_TRUE(is_refused([] { UniversalTransformer(4, {.threshold = 1}); }, {"threshold is 1"}));
+}
+
+TEST(MemoryLayers, TakeNoTokensAndNoSequences) {
+  const CompressiveTransformer compressive(memory_width, {small_xl(0), 2, 2});
+  const ExternalMemory external(memory_width);
+  for (const Shape<3>& shape : {Shape<3>{2, 0, memory_width}, Shape<3>{0, 5, memory_width}}) {
+    const Tensor<float, 3> x(shape);
+    SegmentMemory<float> memory;
+    Tensor<float, 4> slots = external.make_memory(shape[0]);
+    for (int segment = 0; segment < 2; ++segment) EXPECT_EQ(compressive(x.view(), memory).shape(), shape);
+    EXPECT_EQ(external(x.view(), slots).shape(), shape);
+    EXPECT_TRUE(same_bits(slots, external.make_memory(shape[0])));
+    EXPECT_EQ(small_universal(BlockKind::encoder, 2)(x).output.shape(), shape);
+  }
 }
 
 /// Every weight of a seeded model, copied by name into one that has only shapes.
