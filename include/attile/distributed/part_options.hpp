@@ -67,8 +67,8 @@ class PartOptions {
               .executor = threading.executor} {
     const float* const slopes = whole.alibi_slopes.data();
     if (!whole.alibi_slopes.empty()) part_.alibi_slopes.assign(slopes + scores[1].begin, slopes + scores[1].end);
-    if (whole.mask) part_.mask = cut<bool>(whole.mask.any_view(), scores);
-    if (whole.bias) part_.bias = cut_bias(whole.bias.any_view(), scores);
+    if (whole.mask) part_.mask.borrow(cut(whole.mask.any_view(), scores));
+    if (whole.bias) part_.bias.borrow(cut(whole.bias.any_view(), scores));
   }
 
   /// Calls visit(options) for the calls that cover these pairings, one for each sequence: none if nothing is visible,
@@ -85,20 +85,11 @@ class PartOptions {
   }
 
  private:
-  template <class T>
-  static View<const T, 4> cut(AnyView array, const std::array<Range, 4>& scores) {
+  static AnyView cut(AnyView array, const std::array<Range, 4>& scores) {
     for (std::size_t axis = 0; axis < 4; ++axis) {
       if (array.shape[axis] > 1) array = narrowed(array, axis, scores[axis]);
     }
-    return typed<const T>(array);
-  }
-  static Bias cut_bias(const AnyView& bias, const std::array<Range, 4>& scores) {
-    switch (bias.type) {
-      case ElementType::float32: return cut<float>(bias, scores);
-      case ElementType::float64: return cut<double>(bias, scores);
-      case ElementType::bfloat16: return cut<bf16>(bias, scores);
-      default: return cut<f16>(bias, scores);
-    }
+    return array;
   }
 
   /// Sets the lists to the keys that are in reach and `among` these, which count from a sequence's first real key.
