@@ -4,6 +4,7 @@
 
 #include <random>
 
+#include "attile/attile.hpp"
 #include "attile/distributed.hpp"
 #include "support/compare.hpp"
 #include "support/errors.hpp"
