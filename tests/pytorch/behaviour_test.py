@@ -10,6 +10,7 @@ import torch
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.attention.bias import causal_lower_right, causal_upper_left
+from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
@@ -147,6 +148,10 @@ def test_a_mask_changed_before_backward_is_noticed(qkv):
         out.sum().backward()
 
 
+def test_parameters(qkv):
+    check(*map(torch.nn.Parameter, (*qkv, torch.randn(3, 5))))
+
+
 def test_a_lazily_negated_tensor(qkv):
     check(torch.randn(Q, dtype=torch.complex64).conj().imag, *qkv[1:])
 
@@ -163,6 +168,8 @@ def test_what_is_not_supported_is_refused(qkv):
         make_fx(lambda x: ours(x, x, x))(query)
     with pytest.raises(RuntimeError, match="nested"):
         ours(*(torch.nested.as_nested_tensor(x) for x in (query, key, value)))
+    with pytest.raises(RuntimeError, match="TwoTensor"):  # DLPack gives its address as the slice's offset from null
+        ours(query[1:], TwoTensor(key, key.clone())[1:], value[1:])
     with pytest.raises((RuntimeError, BufferError)):
         torch.vmap(ours)(query, key, value)
     with pytest.raises(BufferError, match="meta"):

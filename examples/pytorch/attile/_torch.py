@@ -20,7 +20,11 @@ on_torch_threads = torch.backends.openmp.is_available() and _core.has_host_openm
 
 def _capsule(x: Tensor | None) -> Array:
     """Tensor.__dlpack__ takes ten times as long, and refuses a tensor that needs a gradient."""
-    return None if x is None else to_dlpack(x.resolve_neg() if x.is_neg() else x)
+    if x is None:
+        return None
+    if type(x) is not Tensor and type(x).__torch_dispatch__ is not Tensor.__torch_dispatch__:
+        raise RuntimeError(message(f"a {type(x).__name__} has operators of its own, and perhaps no memory to read"))
+    return to_dlpack(x.resolve_neg() if x.is_neg() else x)
 
 
 def _autocast(x: Tensor | None) -> Tensor | None:
@@ -55,7 +59,7 @@ def _forward(
     """With no shape, the output has the query's shape and layout."""
     out = torch.empty_like(query) if out_shape is None else query.new_empty(*out_shape)
     _core.forward(
-        to_dlpack(out), _capsule(query), _capsule(key), _capsule(value), _capsule(mask), _capsule(bias), settings, saved
+        _capsule(out), _capsule(query), _capsule(key), _capsule(value), _capsule(mask), _capsule(bias), settings, saved
     )
     return out
 

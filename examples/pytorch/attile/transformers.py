@@ -98,9 +98,8 @@ def attention(
         is_intact = mask.dense is None and mask.shape[2:] == (query.shape[2], key.shape[2])
         mask, offset = (mask.keep, mask.causal_offset) if is_intact else (mask.materialized(), None)
     bias = None if position_bias is None else position_bias.contiguous()  # T5's has its heads innermost
-    return attend(
-        query, key, value, mask, dropout, offset, scaling, True, bias, softcap or 0.0, tokens_first=True
-    ), None
+    out = attend(query, key, value, mask, dropout, offset, scaling, True, bias, softcap or 0.0, tokens_first=True)
+    return out, None
 
 
 AttentionInterface.register("attile", attention)

@@ -13,16 +13,17 @@ class Band {
  public:
   /// `rows` is [sequences, heads, queries].
   explicit Band(const View<const KeptKeys, 3>& rows) : sequences_(static_cast<std::size_t>(rows.shape(0))) {
-    for_each_row(rows, [&](Sequence& sequence, Index query, Run kept) {
+    for_each_row(rows, [&](Sequence& sequence, Index query, const KeptKeys& row) {
+      const Run kept = row.run;
       if (kept.empty()) return;
       sequence = {sequence.queries ? join(sequence.keys, kept) : kept, std::max(sequence.queries, query + 1)};
       reach_ = join(reach_, {kept.begin - query, kept.end - query});
     });
-    for_each_row(rows, [&](const Sequence& sequence, Index query, const KeptKeys& kept) {
+    for_each_row(rows, [&](const Sequence& sequence, Index query, const KeptKeys& row) {
       if (query >= sequence.queries) return;
       const Run seen{std::max(sequence.keys.begin, query + reach_.begin),
                      std::min(sequence.keys.end, query + reach_.end)};
-      is_exact_ = is_exact_ && kept.is_solid && seen.same_keys(kept);
+      is_exact_ = is_exact_ && row.is_solid && seen.same_keys(row.run);
       cuts_left_ = cuts_left_ || seen.begin > sequence.keys.begin;
       cuts_right_ = cuts_right_ || seen.end < sequence.keys.end;
     });

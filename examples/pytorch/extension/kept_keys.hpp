@@ -10,6 +10,7 @@
 
 namespace attile::python {
 
+/// Keys from `begin` to just before `end`.
 struct Run {
   Index begin = 0, end = 0;
 
@@ -17,7 +18,8 @@ struct Run {
   bool same_keys(Run other) const { return empty() ? other.empty() : begin == other.begin && end == other.end; }
 };
 
-struct KeptKeys : Run {
+struct KeptKeys {
+  Run run;
   bool is_solid = false;  ///< the row does nothing but hide the keys outside the run
 };
 
@@ -74,8 +76,8 @@ std::vector<KeptKeys> kept_keys(const View<const T, 4>& array, const Threading& 
     const View<const T, 2> matrix = array[plane / heads][plane % heads];
     KeptKeys kept{{0, keys}};
     for (Index query = first; query < std::min(queries, first + rows_in_a_task); ++query) {
-      if (query + rows_ahead < queries) prefetch_sides(&matrix(query + rows_ahead, 0), keys, kept);
-      kept = kept_keys(&matrix(query, 0), keys, kept);
+      if (query + rows_ahead < queries) prefetch_sides(&matrix(query + rows_ahead, 0), keys, kept.run);
+      kept = kept_keys(&matrix(query, 0), keys, kept.run);
       rows[static_cast<std::size_t>(plane * queries + query)] = kept;
     }
   });

@@ -14,6 +14,7 @@
 namespace attile::python {
 namespace {
 
+/// _core.pyi explains each.
 using Settings =
     std::tuple<std::optional<Index>, std::optional<double>, double, double, std::uint64_t, int, bool, bool>;
 
