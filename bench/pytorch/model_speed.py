@@ -9,6 +9,7 @@ time, and the output layer is left out.
 from __future__ import annotations
 
 import argparse
+import itertools
 import re
 import statistics
 import time
@@ -28,7 +29,7 @@ CHECKPOINTS = {
     "vit": "google/vit-base-patch16-224",
     "whisper": "openai/whisper-tiny",
 }
-TURN_SECONDS = 0.1  # short passes repeat, as they do in use, so that none inherits warm caches from another way
+TURN_SECONDS = 0.1  # short passes repeat, as they do in use, so that a way runs with its own code in the caches
 WAYS = {"sdpa": ("sdpa", True), "attile": ("attile", True), "own pool": ("attile", False)}
 
 
@@ -97,9 +98,10 @@ def measure(model: torch.nn.Module, case: Case, spent: list[float], seconds: flo
     """For each way, the milliseconds of a pass and of the attention within it."""
     run = forward_pass(model, case)
     samples: dict[str, list[tuple[float, float]]] = {way: [] for way in WAYS}
+    orders = itertools.cycle(itertools.permutations(WAYS.items()))  # each leaves the heap in its own state
     deadline = time.perf_counter() + seconds
     while time.perf_counter() < deadline:
-        for way, (implementation, attile._torch.on_torch_threads) in WAYS.items():
+        for way, (implementation, attile._torch.on_torch_threads) in next(orders):
             model.set_attn_implementation(implementation)
             turn_ends = time.perf_counter() + TURN_SECONDS
             while (start := time.perf_counter()) < turn_ends:
@@ -118,7 +120,7 @@ def main() -> None:
     parser.add_argument("--only", default="", help="a regular expression over the cases' names")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--layers", type=int, help="cut each model to so many, for a quicker run")
-    parser.add_argument("--seconds", type=float, default=3, help="for each case, at least")
+    parser.add_argument("--seconds", type=float, default=2, help="for each case, at least")
     args = parser.parse_args()
     torch.set_num_threads(args.threads)
     spent: list[float] = []
