@@ -73,6 +73,15 @@ TEST(BlockMask, FromRangesSpendsNothingOnHiddenKeys) {
   EXPECT_FALSE(mask(0, 0, tokens - 1, tokens - 4));
 }
 
+TEST(BlockMask, KnowsEachSequencesWidestBand) {
+  const BlockMask mask = BlockMask::from_ranges({2, 2, 200, 900}, [](Index b, Index h, Index i, const auto& show) {
+    show(0, 1);
+    if (b == 1 && h == 0 && i == 70) show(600, 700);
+  });
+  EXPECT_EQ(mask.most_key_blocks(0), 1);
+  EXPECT_EQ(mask.most_key_blocks(1), 3);
+}
+
 TEST(BlockMask, BroadcastsAndOutlivesWhatItWasCopiedFrom) {
   BlockMask copy;
   EXPECT_FALSE(copy);

@@ -98,6 +98,9 @@ class BlockMask {
     return next;
   }
 
+  /// The most key blocks that any band of a sequence's queries sees.
+  Index most_key_blocks(Index batch) const { return storage_->most_cells.data()[shape_[0] > 1 ? batch : 0]; }
+
   /// What every mask is made by: paint(batch, head, band) shows each band's queries their keys.
   template <class Paint>
   static BlockMask from_bands(const char* function, const Shape<4>& shape, const Paint& paint) {
@@ -107,6 +110,7 @@ class BlockMask {
     }
     auto storage = std::make_shared<Storage>();
     storage->sets.resize(band_queries, 0);
+    storage->most_cells.resize(static_cast<std::size_t>(shape[0]));
     RecentSets recent{};
     detail::Band band(shape[3]);
     const Shape<3> bands{shape[0], shape[1], detail::ceil_div(shape[2], band_queries)};
@@ -115,6 +119,8 @@ class BlockMask {
       band.fill(
           {at[2] * band_queries, std::min(shape[2], (at[2] + 1) * band_queries)}, [&] { paint(at[0], at[1], band); },
           [&](Index block, const detail::Band::Sets& sets) { storage->add_cell(block, sets, recent); });
+      Index& most = storage->most_cells.data()[at[0]];
+      most = std::max(most, Index(storage->cells.size()) - storage->bands.back());
       storage->cells.push_back({no_block, hidden_sets});
     });
     storage->bands.push_back(Index(storage->cells.size()));
@@ -139,6 +145,7 @@ class BlockMask {
     std::vector<Index> bands;          // [batch, heads, bands] and one more: where each one's cells start
     std::vector<Cell> cells;           // each band's in order, and then one for no_block
     std::vector<detail::KeySet> sets;  // one for each query of a cell; cells that are alike share theirs
+    std::vector<Index> most_cells;     // in any band, for each of the batch
 
     void add_cell(Index key_block, const detail::Band::Sets& cell, RecentSets& recent) {
       Index& start = recent[detail::mix_bits(detail::mix_bits(cell.front()) + cell.back()) % recent.size()];
