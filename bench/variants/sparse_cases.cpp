@@ -82,7 +82,9 @@ Case lsh(Index tokens) {
   return result;
 }
 
-Case top_blocks(Index tokens) { return sparse_case(tokens, attile::TopBlocks{.block = 64, .count = 15}, true); }
+Case top_blocks(Index tokens) {
+  return sparse_case(tokens, attile::TopBlocks{.block = 64, .count = 15, .first = 0}, true);
+}
 
 const Registration sparse_cases([] {
   add_variant("sparse", "longformer", longformer);

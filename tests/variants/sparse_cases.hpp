@@ -122,7 +122,7 @@ class SparseCases {
       case 2: return {Fixed{stride, from(0, stride)}};
       case 3: return {BigBird{stride, from(0, 2), from(0, 2), from(0, 3), random_.bits()}};
       case 4: return {Chunked{stride}};
-      case 5: return {TopBlocks{stride + 3, from(0, 4)}};
+      case 5: return {TopBlocks{stride + 3, from(0, 4), from(0, 2)}};
       default: return {Lsh{from(1, 4), stride, one_in(2) ? 0 : Index{1} << from(1, 8), random_.bits()}};
     }
   }

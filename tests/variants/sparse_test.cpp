@@ -98,9 +98,19 @@ TEST(Sparse, MatchesItsTwinAcrossSlabsOnAnyThreads) {
     const Tensor<float, 4> all = sparse_output<float>(c);
     c.options.threads = 2;
     EXPECT_TRUE(same_bits(sparse_output<float>(c), all));
+    Doubles d_out(c.q.shape());
+    copy(d_out.slice(2, 2000, 2100), c.q.slice(2, 0, 100));
+    const auto d = sparse_gradients<double>(c, d_out);
+
+    // The twin takes only the last queries, which lie on both sides of a slab's end.
     c.q = Doubles(c.q.slice(2, 2000, 2100));
-    const Doubles expected = reference::attention(c.q, c.k, c.v, c.dense_options());
-    EXPECT_TRUE(is_close(all.slice(2, 2000, 2100), expected, sparse_tolerance<float>));
+    const Options dense = c.dense_options();
+    EXPECT_TRUE(
+        is_close(all.slice(2, 2000, 2100), reference::attention(c.q, c.k, c.v, dense), sparse_tolerance<float>));
+    const auto expected = reference::attention_backward(Doubles(d_out.slice(2, 2000, 2100)), c.q, c.k, c.v, dense);
+    EXPECT_TRUE(is_close(d.q.slice(2, 2000, 2100), expected.q));
+    EXPECT_TRUE(is_close(d.k, expected.k));
+    EXPECT_TRUE(is_close(d.v, expected.v));
   }
 }
 
@@ -141,6 +151,16 @@ TEST(Sparse, TakesColumnMajorArraysAndEmptyOnes) {
       const Doubles none(shape);
       EXPECT_EQ(sparse_output<float>({c.any, none, none, none, c.options}).shape(), shape);
     }
+  }
+}
+
+TEST(Sparse, TakesAnEigenMatrixOfFloatQueriesOverF16) {
+  for (SparseCase& c : one_case_of_each(90, 8)) {
+    c.q = Doubles(c.q.slice(1, 0, 1));
+    const Eigen::MatrixXf q = to_matrix(Tensor<float, 2>(c.q[0][0]));
+    const Eigen::MatrixXf out = attention(q, c.k[0][0].cast<f16>(), c.v[0][0].cast<f16>(), c.any, c.options);
+    const Doubles expected = sparse_output<double>(c);
+    EXPECT_TRUE(is_close(out, expected[0][0], sparse_tolerance<float>));
   }
 }
 

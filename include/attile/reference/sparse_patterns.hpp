@@ -75,11 +75,11 @@ inline Sees sees(const TopBlocks& p, const SparseHead& h) {
   return [=, causal = h.options.causal](Index i, Index j) {
     const Index row = i / p.block, column = j / p.block;
     Index better = 0;
-    for (Index rival = 0; rival < (causal ? row : blocks); ++rival) {
+    for (Index rival = p.first; rival < (causal ? row : blocks); ++rival) {
       const double lead = scores(row, rival) - scores(row, column);
       if (rival != row && (lead > 0 || (lead == 0 && rival < column))) ++better;
     }
-    return column == row || better < p.count;
+    return column == row || column < p.first || better < p.count;
   };
 }
 

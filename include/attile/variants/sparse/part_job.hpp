@@ -12,21 +12,15 @@ class PartJob {
       : part(parts[index]),
         queries(sequence.call, part, part.queries, sequence.queries.begin, sequence.call.group()),
         keys(sequence.call, part, part.keys, 0, 1),
+        options(without_positions(sequence.call.options)),
         sequence_(sequence),
         given_(sequence.call.options),
         q_(queries, sequence.query_rows(sequence.call.q)),
         k_(keys, sequence.key_rows(sequence.call.k)),
         v_(keys, sequence.key_rows(sequence.call.v)) {
-    options = {.window = part.window,
-               .query_offsets = {0},
-               .block_mask = part.mask,
-               .sinks = of_heads(given_.sinks),
-               .scale = scale_of(given_, sequence.call.q.shape[3]),
-               .softcap = given_.softcap,
-               .clip = given_.clip,
-               .dropout = given_.dropout,
-               .threads = given_.threads,
-               .executor = given_.executor};
+    options.window = part.window;
+    options.block_mask = part.mask;
+    options.sinks = of_heads(given_.sinks);
     // Parts number their tokens alike, so each needs draws of its own.
     options.dropout.seed = given_.dropout.row_key(sequence.index, Index(index), 0);
     if (given_.score_rule) renumber_rule();
@@ -45,6 +39,17 @@ class PartJob {
   Options options;
 
  private:
+  /// Less whatever names a token, since a part numbers its own.
+  static Options without_positions(Options given) {
+    given.causal = given.packed = false;
+    given.key_lengths = given.query_lengths = given.key_starts = {};
+    given.query_offsets = {0};
+    given.mask = {};
+    given.bias = {};
+    given.alibi_slopes = {};
+    return given;
+  }
+
   // The caller's indices of the part's query and key.
   Index query(Index i) const { return sequence_.first_query + part.queries[i] - sequence_.queries.begin; }
   Index key(Index j) const { return sequence_.first_key + part.keys[j]; }
