@@ -55,7 +55,7 @@ bench_variants() {
     "$python" bench/plot_scaling.py variants "$results" docs/images/variants.svg
   fi
   python_packages numpy torch
-  "$python" bench/variants/compare.py "$program" "${@:2}"
+  "$python" bench/variants/compare_forms.py "$program" "${@:2}"
 }
 
 [[ ${1:-} != pytorch ]] || exec scripts/bench_pytorch.sh "${@:2}"

@@ -1,4 +1,4 @@
-# variants_bench: the frame in cases.cpp, and one <family>_cases.cpp for each family. compare.py runs it.
+# variants_bench: the frame in cases.cpp, and one <family>_cases.cpp for each family. compare_forms.py runs it.
 file(GLOB sources CONFIGURE_DEPENDS *.cpp ../support/*.cpp)
 add_executable(variants_bench ${sources})
 target_include_directories(variants_bench PRIVATE ..)

@@ -1,4 +1,4 @@
-"""What a family's <family>_torch.py gives compare.py: FORMS, a dict from the names of its cases to Forms."""
+"""What a family's <family>_torch.py gives compare_forms.py: FORMS, a dict from the names of its cases to Forms."""
 
 from collections.abc import Callable, Iterator
 

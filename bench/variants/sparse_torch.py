@@ -51,23 +51,26 @@ def band(tokens: int, left: int, right: int, block: int, sees_itself: bool = Tru
     return run
 
 
-def block_mask(partly: Tensor, wholly: Tensor, block: int, rule: Rule) -> BlockMask:
-    """From two [1, heads, blocks, blocks] grids."""
+def block_mask(queries: int, keys: int, rule: Rule, block: int = 64) -> BlockMask:
+    """As create_block_mask, but a strip at a time: the whole grid would take gigabytes."""
+    rows, columns = (torch.arange(count, dtype=torch.int32) for count in (queries, keys + -keys % block))
+    strips = ((rule(strip[:, None], columns) & (columns < keys)).view(block, -1, block) for strip in rows.split(block))
+    counts = torch.stack([strip.sum((0, 2), dtype=torch.int32) for strip in strips])[None, None]
+    partly, wholly = counts % block**2 > 0, counts == block**2
     lists = [x for grid in (partly, wholly) for x in (grid.sum(-1).int(), (~grid).argsort(stable=True).int())]
     return BlockMask.from_kv_blocks(
-        *lists, BLOCK_SIZE=block, mask_mod=lambda _b, _h, i, j: rule(i, j), compute_q_blocks=False
+        *lists, block, lambda _b, _h, i, j: rule(i, j), seq_lengths=(queries, keys), compute_q_blocks=False
     )
 
 
-def by_rule(x: Arrays, rule: Rule, block: int = 128, skips_blocks: bool = True) -> Ways:
+def by_rule(x: Arrays, rule: Rule, block: int = 128, fills_blocks: bool = False) -> Ways:
+    """The tokens stay where they are. That suits FlexAttention only if the pattern fills the blocks that it touches."""
     q, k, v = x["q"], x["k"], x["v"]
-    tokens = torch.arange(q.shape[2], dtype=torch.int32)
-    if len(tokens) <= MOST_QUADRATIC_TOKENS:
-        yield "masked", partial(sdpa, q, k, v, additive(rule(tokens[:, None], tokens)))
-    if len(tokens) <= MOST_QUADRATIC_TOKENS or skips_blocks:
-        strips = (rule(rows[:, None], tokens).view(block, -1, block) for rows in tokens.split(block))
-        counts = torch.stack([strip.sum((0, 2), dtype=torch.int32) for strip in strips])[None, None]
-        yield "flex", partial(flex, q, k, v, None, block_mask(counts % block**2 > 0, counts == block**2, block, rule))
+    n = q.shape[2]
+    if n <= MOST_QUADRATIC_TOKENS:
+        yield "masked", partial(sdpa, q, k, v, additive(rule(torch.arange(n)[:, None], torch.arange(n))))
+    if n <= MOST_QUADRATIC_TOKENS or fills_blocks:
+        yield "flex", partial(flex, q, k, v, None, block_mask(n, n, rule, block))
 
 
 def longformer(x: Arrays) -> Ways:
@@ -81,16 +84,31 @@ def longformer(x: Arrays) -> Ways:
         out[:, :, ::gap] = sdpa(q[:, :, ::gap], k, v)
         return out
 
+    def with_global_keys_last(i: Tensor, j: Tensor) -> Tensor:
+        return torch.where(j < n, (i - j).abs() <= 256, (i - (j - n) * gap).abs() > 256)
+
+    def run_flex(blocks: BlockMask) -> Tensor:
+        out = flex(q, *(torch.cat([rows, rows[:, :, ::gap]], 2) for rows in (k, v)), None, blocks)
+        out[:, :, ::gap] = sdpa(q[:, :, ::gap], k, v)
+        return out
+
     yield from ((f"blocks of {block}", partial(run, band(n, 256, 256, block))) for block in BLOCKS)
+    yield "flex rearranged", partial(run_flex, block_mask(n, n + 16, with_global_keys_last))
     yield from by_rule(x, lambda i, j: ((i - j).abs() <= 256) | (i % gap == 0) | (j % gap == 0))
 
 
 def dilated(x: Arrays) -> Ways:
-    def run(window: Callable[..., Partial]) -> Tensor:
+    def run(window: Callable[..., tuple[Tensor, object]]) -> Tensor:
         out, _ = window(*(x[name][0].unflatten(1, (-1, 4)).transpose(1, 2).flatten(0, 1) for name in "qkv"))
         return out.unflatten(0, (-1, 4)).transpose(1, 2).contiguous()
 
-    yield from ((f"blocks of {block}", partial(run, band(x["q"].shape[2] // 4, 256, 256, block))) for block in BLOCKS)
+    def flex_window(q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, None]:
+        return flex(q[None], k[None], v[None], None, blocks)[0], None
+
+    n = x["q"].shape[2] // 4
+    blocks = block_mask(n, n, lambda i, j: (i - j).abs() <= 256)
+    yield from ((f"blocks of {block}", partial(run, band(n, 256, 256, block))) for block in BLOCKS)
+    yield "flex rearranged", partial(run, flex_window)
     yield from by_rule(x, lambda i, j: ((i - j).abs() <= 1024) & ((i - j) % 4 == 0))
 
 
@@ -115,7 +133,7 @@ def strided(x: Arrays) -> Ways:
 
     for block in (32, *BLOCKS):
         yield f"blocks of {block}", partial(run, band(n, stride - 1, 0, block, sees_itself=False))
-    yield from by_rule(x, lambda i, j: (j <= i) & ((i - j < stride) | ((i - j) % stride == 0)), skips_blocks=False)
+    yield from by_rule(x, lambda i, j: (j <= i) & ((i - j < stride) | ((i - j) % stride == 0)))
 
 
 def fixed(x: Arrays) -> Ways:
@@ -136,11 +154,18 @@ def fixed(x: Arrays) -> Ways:
             slabs.append(merged((out[:, rows], lse[:, rows]), summaries))
         return torch.cat(slabs, 2)
 
+    def with_summaries_last(i: Tensor, j: Tensor) -> Tensor:
+        return torch.where(j < n, (j <= i) & (j >= i // stride * stride), j - n < i // stride * 16)
+
+    def run_flex(blocks: BlockMask) -> Tensor:
+        keys, values = (torch.cat([x[name], x[name].index_select(2, summary_keys)], 2) for name in "kv")
+        return flex(x["q"], keys, values, None, blocks)
+
+    summary_keys = torch.arange(n)[torch.arange(n) % stride >= stride - 16]
+    yield "flex rearranged", partial(run_flex, block_mask(n, n + len(summary_keys), with_summaries_last))
     for slab in (256, 1024):
         yield f"slabs of {slab}", partial(run, [staircase(first, first + slab) for first in range(0, n, slab)])
-    yield from by_rule(
-        x, lambda i, j: (j <= i) & ((i // stride == j // stride) | (j % stride >= stride - 16)), skips_blocks=False
-    )
+    yield from by_rule(x, lambda i, j: (j <= i) & ((i // stride == j // stride) | (j % stride >= stride - 16)))
 
 
 def over_blocks(x: Arrays, chosen: Tensor, mask: Tensor) -> Tensor:
@@ -165,12 +190,12 @@ def big_bird(x: Arrays) -> Ways:
         return out
 
     yield "gathered", run
-    yield from by_rule(x, lambda i, j: grid[i // 64, j // 64], block=64)
+    yield from by_rule(x, lambda i, j: grid[i // 64, j // 64], block=64, fills_blocks=True)
 
 
 def chunked(x: Arrays) -> Ways:
     yield "blocks", lambda: sdpa(*in_blocks(x, 1024), is_causal=True)
-    yield from by_rule(x, lambda i, j: (j <= i) & (i // 1024 == j // 1024))
+    yield from by_rule(x, lambda i, j: (j <= i) & (i // 1024 == j // 1024), fills_blocks=True)
 
 
 def top_blocks(x: Arrays) -> Ways:
