@@ -52,7 +52,7 @@ class Planner {
     const Index index = next_++;
     plan.pattern = Pattern(*job_.options, extents_, index);
     const Range queries{0, plan.pattern.queries()};
-    plan.layout = kernels::RowLayout(queries.end * job_.group, lanes_, panel_vectors_,
+    plan.layout = kernels::RowLayout(queries.end * job_.group, lanes_, panel_vectors_, job_.k.dim(),
                                      job_.result == kernels::Result::output_for_backward);
     plan.queries = plan.keys = {index, 0};
     if (job_.options->packed) {

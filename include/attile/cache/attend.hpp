@@ -72,7 +72,7 @@ class CacheCall {
     rows.type = half.type();
     rows.element_bytes = size_in_bytes(rows.type);
     rows.shape = {book_.pool.size(), book_.options.kv_heads, book_.options.page_tokens, half.dim};
-    rows.strides = {0, half.head_bytes, half.row_bytes, rows.element_bytes};
+    rows.strides = {0, half.head_step, half.row_bytes, rows.element_bytes};
     if (half.storage == Storage::int8) tokens.int8_loops = kernels::cache_loops<Real>(active_isa()).int8;
     return tokens;
   }

@@ -1,4 +1,4 @@
-// What a page holds: keys [kv_heads, page_tokens, row], then values likewise, so one head's tokens are one run of
+// What a page holds: for each head its keys [page_tokens, row] and then its values, so that decoding reads long runs of
 // memory.
 #pragma once
 
@@ -13,7 +13,7 @@ struct PageHalf {
   Storage storage;
   Index dim;
   kernels::Int8Row int8;
-  Index offset, row_bytes, head_bytes;
+  Index offset, row_bytes, head_step;
 
   PageHalf(const CacheOptions& options, kernels::Int8Row format, Index start)
       : storage(options.storage),
@@ -21,7 +21,7 @@ struct PageHalf {
         int8(format),
         offset(start),
         row_bytes(storage == Storage::int8 ? format.bytes() : dim * size_in_bytes(type())),
-        head_bytes(round_up(options.page_tokens * row_bytes, cache_line)) {}
+        head_step(round_up(options.page_tokens * row_bytes, cache_line)) {}
 
   /// What the rows are, or for int8 what they decode to.
   ElementType type() const {
@@ -29,7 +29,7 @@ struct PageHalf {
     return storage == Storage::float16 ? ElementType::float16 : ElementType::float32;
   }
   std::byte* row(std::byte* page, Index head, Index slot) const {
-    return page + offset + head * head_bytes + slot * row_bytes;
+    return page + offset + head * head_step + slot * row_bytes;
   }
 };
 
@@ -39,8 +39,10 @@ struct PageLayout {
 
   explicit PageLayout(const CacheOptions& options)
       : keys(options, kernels::Int8Row::of_keys(options.dim), 0),
-        values(options, kernels::Int8Row::of_values(options.value_dim), options.kv_heads * keys.head_bytes),
-        bytes(values.offset + options.kv_heads * values.head_bytes) {}
+        values(options, kernels::Int8Row::of_values(options.value_dim), keys.head_step),
+        bytes(options.kv_heads * (keys.head_step + values.head_step)) {
+    keys.head_step = values.head_step = keys.head_step + values.head_step;
+  }
 };
 
 /// The options with their defaults filled in. Throws if they make no sense.

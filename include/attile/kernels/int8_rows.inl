@@ -60,15 +60,17 @@ void decode_int8(std::byte* const* rows, Index count, Int8Row format, Real* to, 
 
 /// The products of the levels, times the scale, plus those of the outliers.
 template <class Real>
-void dot_int8(const Dots<Real>& dots, Int8Row format, Prefetcher& prefetcher) {
+void dot_int8(const Dots<Real>& dots, const KeyRun& k, Int8Row format, RowPrefetcher& prefetcher) {
   const Index end = format.scale_offset();
+  prefetcher.spread_over(dots.rows * (dot_ticks<1, Real, false>(dots.dim, k) + k.keys.size()));
   for (Index row = 0; row < dots.rows; ++row) {
-    dot_square<1, std::int8_t, false>(dots, row, prefetcher);
+    dot_rows_with_keys<1, std::int8_t, false>(dots, row, k, prefetcher);
+    RowPrefetcher::Stream stream = prefetcher.stream;
     const Real* q = dots.q + row * dots.q_step;
     Real* scores = dots.scores + row * tile_keys;
-    for (Index key = dots.keys.begin, last = dots.keys.end; key < last; ++key) {
-      if (key % 4 == 0) prefetcher.tick();
-      const std::byte* from = dots.k[key] + end;
+    for (Index key = k.keys.begin, last = k.keys.end; key < last; ++key) {
+      stream.tick();
+      const std::byte* from = k.at(key) + end;
       Real sum = scores[key] * load_as<Real>(from);
       for (Index i = 0; i < format.outliers; ++i) {
         from += 4;
@@ -76,15 +78,17 @@ void dot_int8(const Dots<Real>& dots, Int8Row format, Prefetcher& prefetcher) {
       }
       scores[key] = sum;
     }
+    prefetcher.stream = stream;
   }
 }
 
 template <class Real>
-void weigh_int8(const Real* weights, std::byte* const* v, Index keys, Int8Row format, Real* sums,
-                Prefetcher& prefetcher) {
-  Real scaled[block_keys];
-  for (Index key = 0; key < keys; ++key) scaled[key] = weights[key] * load_as<Real>(v[key] + format.scale_offset());
-  weigh_values<Real, std::int8_t>(scaled, v, keys, padded<Real>(format.dim) / lanes<Real>, sums, prefetcher);
+void weigh_int8(const Weighing<Real>& of, const KeyRun& v, Int8Row format, RowPrefetcher& prefetcher) {
+  for (Real* weights = of.weights; weights != of.weights + of.rows * tile_keys; weights += tile_keys) {
+    for (Index key = v.keys.begin; key < v.keys.end; ++key)
+      weights[key] *= load_as<Real>(v.at(key) + format.scale_offset());
+  }
+  weigh_values<Real, std::int8_t, false>(of, v, prefetcher);
 }
 
 template <class Real>

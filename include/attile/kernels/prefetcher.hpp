@@ -83,4 +83,53 @@ class Prefetcher {
   Index steps_ = 1;
 };
 
+/// The same for loops that wait on memory, where any gap in the requests is time lost, and so is any instruction.
+class RowPrefetcher {
+ public:
+  /// Rows that lie end to end are requested strictly in order, which sets the CPU's own prefetcher going.
+  /// A loop keeps a copy of this in two registers, and ticks in every step. A slow pace asks for some lines again.
+  struct Stream {
+    std::uintptr_t at, pace;
+
+    ATTILE_INLINE void tick() {
+      ATTILE_UNROLL
+      for (std::uintptr_t line = 0; line < 4; ++line) request(at + line * detail::cache_line);
+      at += pace;
+    }
+  };
+
+  /// With no rows, a stream stays on its own lines.
+  RowPrefetcher(const std::byte* first, Index step, Index rows, Index bytes)
+      : stream{reinterpret_cast<std::uintptr_t>(step == bytes && rows > 0 ? first : static_cast<const void*>(this)), 0},
+        streamed_(step == bytes ? rows * bytes : 0),
+        row_(reinterpret_cast<std::uintptr_t>(first)),
+        step_(step),
+        rows_(step == bytes ? 0 : rows),
+        bytes_(bytes + (((Index(row_) | step) & (detail::cache_line - 1)) != 0 ? detail::cache_line - 1 : 0)) {}
+
+  /// Sets the pace at which so many ticks finish the stream.
+  void spread_over(Index ticks) {
+    constexpr Index fastest = 4 * detail::cache_line;
+    stream.pace = std::uint32_t(std::min(streamed_, ticks * fastest)) / std::uint32_t(std::max<Index>(ticks, 1));
+  }
+
+  /// Rows that lie apart are requested whole, as the loop comes to so many of its own.
+  ATTILE_INLINE void request_rows(Index count) {
+    for (; rows_ > 0 && count > 0; --count, --rows_, row_ += static_cast<std::uintptr_t>(step_)) {
+      for (Index offset = 0; offset < bytes_; offset += detail::cache_line) request(row_ + std::uintptr_t(offset));
+    }
+  }
+
+  Stream stream;
+
+ private:
+  ATTILE_INLINE static void request(std::uintptr_t address) {
+    detail::prefetch(reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr): may pass the rows
+  }
+
+  Index streamed_;
+  std::uintptr_t row_;
+  Index step_, rows_, bytes_;
+};
+
 }  // namespace attile::kernels

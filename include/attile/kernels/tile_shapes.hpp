@@ -13,7 +13,7 @@ struct TileShape {
   Index vector_bytes;
   Index rows, vectors;  ///< the micro-kernel's sums; with `vectors` operands and one broadcast they fill the registers
   Index short_rows;     ///< a lower tile, for the rows that are left over
-  Index dot_rows;       ///< few queries: how many share each load of a key
+  Index dot_rows;       ///< few queries: how many share each load of a key or value
 };
 
 constexpr TileShape tile_shape(Isa isa) {

@@ -161,13 +161,13 @@ ATTILE_INLINE void relax_cpu() {
 #endif
 }
 
-/// Keeps a pointer that steps through memory in one register. g++ would work out every step's address beforehand.
+/// Keeps a pointer or index that steps through memory in one register. g++ would work out every step's address beforehand.
 template <class T>
-ATTILE_INLINE T* in_register(T* pointer) {
+ATTILE_INLINE T in_register(T position) {
 #if ATTILE_GNU
-  asm("" : "+r"(pointer));
+  asm("" : "+r"(position));
 #endif
-  return pointer;
+  return position;
 }
 
 /// Starts loading a cache line, into the first level of cache or only as far as the second. Any address is safe.

@@ -2,6 +2,8 @@
 // strides, half types and encodings are looked up or converted into scratch, once for all the rows of a task.
 #pragma once
 
+#include <span>
+
 #include "attile/kernels/attention/loops.hpp"
 
 namespace attile::kernels::inline ATTILE_BUILD {
@@ -24,71 +26,70 @@ class BlockSource {
       : source_(source),
         loops_(loops),
         memory_(memory),
-        at_(task.sequence->keys),
-        head_(task.kv_head),
         row_bytes_(source.dim() * size_in_bytes(loops.stored)),
         scratch_step_(whole_vectors(source.dim())),
         converts_(source.int8_loops || source.rows.type != loops.stored || !source.rows.has_dense_rows()),
-        shared_(task.panels.size() > 1) {}
+        shared_(task.panels.size() > 1),
+        prefetched_bytes_(task.panels.empty() && !task.is_in_cache ? source.dense_bytes() : 0) {}
 
   Index dim() const { return source_.dim(); }
 
-  /// Finds the block after this one, of which `keys` are needed, and queues it for prefetching.
-  ATTILE_NOINLINE void look_ahead(Index block, KeySet keys, Prefetcher& prefetcher) {
+  /// Finds the block after this one, of which a task needs `keys`, and queues it if there is a queue.
+  ATTILE_NOINLINE void look_ahead(const Task<Real>& task, Index block, KeySet keys, Prefetcher* queue) {
     Located& next = located_[1 - current_];
     const Range span = next.span = detail::span_of(keys);
     const Index step = source_.rows.strides[2];
-    for (Index key = span.begin; key < span.end;) {
-      const Index count = std::min(span.end - key, source_.tokens_from(block + key));
-      if (count == span.size() || (keys & detail::key_set({key, key + count}, 0))) {
-        std::byte* const first = source_.token(at_, head_, block + key);
-        loops_.rows.point(next.starts + key, first, step, count);
-        prefetcher.add(first, step, count, source_.dense_bytes());
+    KeyRun* run = next.runs;
+    for (Index key = span.begin; key < span.end; key = run++->keys.end) {
+      const Range part{key, std::min(span.end, key + source_.tokens_from(block + key))};
+      if (keys & detail::key_set(part, 0)) {
+        *run = {source_.token(task.sequence->keys, task.kv_head, block + key), step, part};
+        if (queue) queue->add(run->first, step, part.size(), source_.dense_bytes());
       } else {
-        loops_.rows.point(next.starts + key, next.starts[key - 1], 0, count);  // its page may be gone
+        *run = {run[-1].first, 0, part};  // its page may be gone
       }
-      next.evenly_spaced = key == span.begin;
-      key += count;
     }
-    if (loops_.paired && span.begin % 2 != 0) {  // pairs start at even keys; the spare one is hidden
-      next.starts[--next.span.begin] = next.starts[span.begin];
-      next.evenly_spaced = false;
+    if (loops_.paired && keys && span.begin % 2 != 0) {  // pairs start at even keys; the spare one is hidden
+      *run++ = {next.runs[0].first, 0, {--next.span.begin, span.begin}};
     }
+    next.count = run - next.runs;
+  }
+
+  /// For one of that block's runs, in a task with no panels to work through a queue.
+  RowPrefetcher prefetcher(Index index) const {
+    const Located& next = located_[1 - current_];
+    if (index >= next.count || prefetched_bytes_ == 0) return {nullptr, 0, 0, 0};
+    return {next.runs[index].first, next.runs[index].step, next.runs[index].keys.size(), prefetched_bytes_};
   }
 
   /// Moves on to the block that look_ahead found.
   void advance() {
     current_ = 1 - current_;
-    step_ = source_.rows.strides[2];
-    is_padded_ = is_staged_ = false;
+    is_padded_ = is_staged_ = is_listed_ = false;
     checked_ = unclean_ = 0;
-  }
-
-  /// For each key, a dense row of loops.stored, padded with zeros to a multiple of `load_bytes`.
-  /// Keys in the same vector as a real one can be read too.
-  std::byte* const* rows(Index load_bytes) {
-    read();
-    if (!is_padded_ && (row_bytes_ & (load_bytes - 1)) != 0) copy_to_scratch();
-    return rows_as_they_are();
   }
 
   /// Whether the block is in 8 bits and nothing has yet needed it decoded.
   bool is_encoded() const { return source_.int8_loops && !is_padded_; }
 
-  ATTILE_NOINLINE std::byte* const* rows_as_they_are() {
-    Located& block = located_[current_];
-    const auto [begin, end] = block.span;
-    for (Index key = begin & -loops_.lanes(); key < begin; ++key) block.starts[key] = block.starts[begin];
-    loops_.rows.point(block.starts + end, block.starts[end - 1], 0, loops_.rows.padded(end) - end);
-    return block.starts;
+  /// How many elements of a row one load takes.
+  Index load_elements() const { return loops_.paired ? 2 * loops_.lanes() : loops_.lanes(); }
+
+  /// The block as dense rows of loops.stored, or still encoded if asked. If paired, no run parts a pair.
+  /// For `whole_loads`, rows that are shorter than a load are padded with zeros.
+  std::span<const KeyRun> runs(bool encoded, bool whole_loads) {
+    const Located& block = encoded ? located_[current_] : read();
+    bool fits = encoded || is_padded_ || !whole_loads || dim() >= load_elements();
+    for (Index i = 0; loops_.paired && i < block.count; ++i) fits &= block.runs[i].keys.begin % 2 == 0;
+    if (!fits || block.count == 0) copy_to_scratch();
+    return {block.runs, static_cast<std::size_t>(block.count)};
   }
 
-  /// The block in Real; if asked, with rows of whole vectors.
-  ATTILE_NOINLINE Matrix reals(bool in_whole_vectors = false) {
+  /// The block in Real.
+  ATTILE_NOINLINE Matrix reals() {
     if (is_staged_) return staged();
     read();
-    const bool long_enough = !in_whole_vectors || is_padded_ || loops_.rows.padded(source_.dim()) == source_.dim();
-    if (loops_.stored == element_type_of<Real> && long_enough && can_stay()) return in_place();
+    if (loops_.stored == element_type_of<Real> && can_stay()) return in_place();
     is_staged_ = true;
     loops_.rows.read(list(), memory_.staged, scratch_step_);
     return staged();
@@ -101,8 +102,8 @@ class BlockSource {
   }
 
   /// bf16 values, where each Real is one dim of an even key and of the next. Its rows count such pairs.
-  Matrix key_pairs(Prefetcher* prefetcher) {
-    if (!std::exchange(is_staged_, true)) loops_.interleave_rows(list(), memory_.staged, scratch_step_, prefetcher);
+  Matrix key_pairs() {
+    if (!std::exchange(is_staged_, true)) loops_.interleave_rows(list(), memory_.staged, scratch_step_);
     return {memory_.staged, located_[current_].span.begin / 2, scratch_step_};
   }
 
@@ -125,27 +126,33 @@ class BlockSource {
 
  private:
   struct Located {
-    std::byte* starts[tile_keys];
     Range span;
-    bool evenly_spaced;
+    Index count;  ///< of runs; 0 once clean() has moved rows, which only the list then shows
+    KeyRun runs[block_keys];
   };
 
-  RowList list() const {
+  /// Where each row is. Only conversions, copies and checks need that, so it is worked out when they ask.
+  ATTILE_NOINLINE RowList list() {
     const Located& block = located_[current_];
-    return {block.starts + block.span.begin, block.span.size(), source_.dim(), size_in_bytes(loops_.stored),
-            loops_.stored};
+    for (Index i = 0; !is_listed_ && i < block.count; ++i) {
+      const KeyRun& run = block.runs[i];
+      if (run.keys.size() == 1) starts_[run.keys.begin] = run.first;  // which spares the rows after it
+      if (run.keys.size() > 1) loops_.rows.point(starts_ + run.keys.begin, run.first, run.step, run.keys.size());
+    }
+    is_listed_ = true;
+    return {starts_ + block.span.begin, block.span.size(), source_.dim(), size_in_bytes(loops_.stored), loops_.stored};
   }
 
   /// Far-apart rows fall into few cache sets, so those that several panels read are worth a copy.
   bool can_stay() const {
-    return located_[current_].evenly_spaced && step_ % Index{sizeof(Real)} == 0 &&
-           (is_padded_ || !shared_ || step_ == row_bytes_);
+    const Index step = located_[current_].runs[0].step;
+    return located_[current_].count == 1 && step % Index{sizeof(Real)} == 0 &&
+           (is_padded_ || !shared_ || step == row_bytes_);
   }
   Matrix staged() const { return {memory_.staged, located_[current_].span.begin, scratch_step_}; }
   Matrix in_place() const {
-    const Located& block = located_[current_];
-    return {reinterpret_cast<const Real*>(block.starts[block.span.begin]), block.span.begin,
-            step_ / Index{sizeof(Real)}};
+    const KeyRun& run = located_[current_].runs[0];
+    return {reinterpret_cast<const Real*>(run.first), run.keys.begin, run.step / Index{sizeof(Real)}};
   }
 
   Located& read() {
@@ -174,41 +181,43 @@ class BlockSource {
 
   void point_to_scratch(Index step) {
     Located& block = located_[current_];
-    step_ = step;
-    loops_.rows.point(block.starts + block.span.begin, reinterpret_cast<std::byte*>(memory_.converted), step,
-                      block.span.size());
-    block.evenly_spaced = is_padded_ = true;
+    block.runs[0] = {reinterpret_cast<std::byte*>(memory_.converted), step, block.span};
+    block.count = 1;
+    is_padded_ = true;
+    is_listed_ = false;
   }
 
   ATTILE_NOINLINE void clean_unchecked(KeySet suspects) {
     Located& block = read();
+    list();
     checked_ |= suspects;
     suspects &= detail::key_set(block.span, 0);
-    if (!loops_.any_not_finite(block.starts, suspects, row_bytes_, loops_.stored)) return;
+    if (!loops_.any_not_finite(starts_, suspects, row_bytes_, loops_.stored)) return;
     for (; suspects; suspects &= suspects - 1) {
       const int key = std::countr_zero(suspects);
-      if (!loops_.any_not_finite(block.starts, KeySet{1} << key, row_bytes_, loops_.stored)) continue;
+      if (!loops_.any_not_finite(starts_, KeySet{1} << key, row_bytes_, loops_.stored)) continue;
       unclean_ |= KeySet{1} << key;
       auto* copy = reinterpret_cast<std::byte*>(memory_.cleaned + key * scratch_step_);
-      loops_.copy_rows({block.starts + key, 1, source_.dim(), 0, loops_.stored}, copy, 0);
+      loops_.copy_rows({starts_ + key, 1, source_.dim(), 0, loops_.stored}, copy, 0);
       detail::zero_not_finite(copy, row_bytes_, loops_.stored);
-      originals_[key] = std::exchange(block.starts[key], copy);
-      block.evenly_spaced = is_staged_ = false;
+      originals_[key] = std::exchange(starts_[key], copy);
+      block.count = 0;
+      is_staged_ = false;
     }
   }
 
   const TokenSource& source_;
   const Loops<Real>& loops_;
   const typename Workspace<Real>::Block& memory_;
-  Placement at_;
-  Index head_, row_bytes_, scratch_step_;
+  Index row_bytes_, scratch_step_;
   bool converts_, shared_;
+  Index prefetched_bytes_;  // of each row
 
-  Located located_[2];  // this block and the next
   int current_ = 0;
-  Index step_ = 0;  // bytes between this block's rows, if they are evenly spaced
-  bool is_padded_ = false, is_staged_ = false;
+  bool is_padded_ = false, is_staged_ = false, is_listed_ = false;
   KeySet checked_ = 0, unclean_ = 0;
+  Located located_[2];  // this block and the next
+  std::byte* starts_[tile_keys];
   const std::byte* originals_[block_keys];
 };
 

@@ -32,7 +32,7 @@ class Context {
     runs_ = {sequence.pattern.kept_run(queries_).within(task.keys),
              sequence.pattern.sliding_run(queries_).within(task.keys)};
     look_ahead(0);
-    if (task.next) queue_next_task(*task.next);
+    if (task.next && lane_rows > 0) queue_next_task(*task.next);
   }
 
   /// Moves to the next block in which the pattern and the block mask show any row a key. False if there is none.
@@ -64,6 +64,12 @@ class Context {
       queue_rows(for_next_tile_, part, {task.sequence->pattern.sequence(), 0}, rows.heads_of(tile_rows),
                  rows.queries_of(tile_rows));
     }
+  }
+
+  /// The keys that all of these rows see, and whose scores are just q.k.
+  Range bare_keys(Range some) const {
+    const bool is_bare = steps.is_plain() && !visibility.has_arrays() && job.k.dim() > 0;
+    return is_bare ? task.sequence->pattern.common_run(rows.queries_of(some)) : Range{};
   }
 
   /// The shortest run of keys that holds these and can be multiplied.
@@ -103,6 +109,10 @@ class Context {
 
  private:
   ATTILE_NOINLINE void look_ahead(Index from) {
+    for_next_block_.clear();
+    if (runs_[1].begin <= from && from + block_keys <= runs_[1].end && !job.options->block_mask) {
+      return locate(task, upcoming = from, ~KeySet{0});
+    }
     upcoming = no_block;
     for (const Range run : runs_) {
       Range rest = run.within({from, run.end});
@@ -113,11 +123,23 @@ class Context {
       }
       if (!rest.empty()) upcoming = std::min(upcoming, rest.begin & -block_keys);
     }
-    for_next_block_.clear();
-    if (upcoming == no_block) return;
-    const KeySet seen = task.sequence->pattern.seen_by_some(queries_, upcoming);
-    keys.look_ahead(upcoming, seen, for_next_block_);
-    if (job.v.rows) values.look_ahead(upcoming, seen, for_next_block_);
+    if (upcoming != no_block) return locate(task, upcoming, task.sequence->pattern.seen_by_some(queries_, upcoming));
+    const Range next_keys = task.next && lane_rows == 0 ? keys_of(*task.next) : Range{};
+    const Index first = next_keys.begin & -block_keys;
+    locate(task.next ? *task.next : task, first, detail::key_set(next_keys, first));
+  }
+
+  void locate(const Task<Real>& reader, Index first, KeySet seen) {
+    Prefetcher* const queue = lane_rows > 0 && !task.is_in_cache ? &for_next_block_ : nullptr;
+    keys.look_ahead(reader, first, seen, queue);
+    if (job.v.rows) values.look_ahead(reader, first, seen, queue);
+  }
+
+  Range queries_of(const Task<Real>& other) const {
+    return {other.rows().begin / job.group, detail::ceil_div(other.rows().end, job.group)};
+  }
+  ATTILE_NOINLINE Range keys_of(const Task<Real>& other) const {
+    return other.sequence->pattern.sliding_run(queries_of(other)).within(other.keys);
   }
 
   ATTILE_NOINLINE void queue_rows(Prefetcher& queue, const AnyView& array, Placement at, Range heads,
@@ -132,10 +154,9 @@ class Context {
   ATTILE_NOINLINE void queue_next_task(const Task<Real>& next) {
     if (!task.partial) queue_rows(for_next_task_, job.out, task.sequence->out, rows.heads, queries_);
     const Sequence& sequence = *next.sequence;
-    const Range queries{next.rows().begin / job.group, detail::ceil_div(next.rows().end, job.group)};
     queue_rows(for_next_task_, job.q, sequence.queries, {next.kv_head * job.group, (next.kv_head + 1) * job.group},
-               queries);
-    const Range first = sequence.pattern.sliding_run(queries).within(next.keys);
+               queries_of(next));
+    const Range first = keys_of(next);
     if (first.empty()) return;
     for (const TokenSource* source : {&job.k, &job.v}) {
       const Index count = std::min({first.size(), block_keys, source->tokens_from(first.begin)});

@@ -37,36 +37,57 @@ struct Tile {
 
 enum class Contents : std::uint8_t { zeros, numbers, maybe_minus_infinity };
 
-/// How dot_products goes through its rows. One spare row in a group is cheaper than three single passes.
-struct DotPasses {
+/// How the products of a few rows go through them. One spare row in a group is cheaper than three single passes.
+struct RowPasses {
   Index groups, singles;
 };
-constexpr DotPasses dot_passes(Isa isa, Index rows) {
+constexpr RowPasses row_passes(Isa isa, Index rows) {
   const Index together = tile_shape(isa).dot_rows;
   const Index groups = together > 1 ? (rows + 1) / together : 0;
   return {groups, std::max<Index>(rows - groups * together, 0)};
 }
 
-/// scores[row * tile_keys + key] = q[row] . k[key]
+/// Keys or values of one block whose rows are evenly spaced.
+struct KeyRun {
+  std::byte* first;
+  Index step;
+  Range keys;
+
+  std::byte* at(Index key) const { return first + (key - keys.begin) * step; }
+  KeyRun within(Range limits) const {
+    const Range part = keys.within(limits);
+    return {part.empty() ? first : at(part.begin), step, part};
+  }
+};
+
+/// scores[row * tile_keys + key] = q[row] . k[key]. It may write a few keys past the last.
 template <class Real>
 struct Dots {
   Index rows;  ///< q and scores have room for one more
   const Real* q;
-  Index q_step;
-  std::byte* const* k;
-  Range keys;
-  Index vectors;  ///< along the dim
+  Index q_step, dim;
   Real* scores;
 };
 
-/// One instruction set's loops over rows in 8 bits. The last two are as in Loops, and spare one or two rows of queries
-/// the decoding; dot_products also ticks once for each 4 results.
+/// sums[row] = sums[row] * keep[row] + weights[row] . v
+template <class Real>
+struct Weighing {
+  Index rows;
+  Real* weights;  ///< as Dots leaves the scores, and perhaps paired up
+  Index dim;      ///< at least one load's worth
+  const Real* keep;
+  Real* sums;
+  Index step;   ///< of the sums' rows
+  Real* parts;  ///< scratch, as large as the sums with a row and a vector more
+};
+
+/// One instruction set's loops over rows in 8 bits. The last two are as in Loops, and spare the decoding.
 struct Int8Loops {
   /// The rows of floats are padded with zeros to whole vectors, and are overwritten.
   void (*encode)(float* rows, Index step, Index count, Int8Row, std::byte* to);
   void (*decode)(std::byte* const* rows, Index count, Int8Row, float* to, Index step);
-  void (*dot_products)(const Dots<float>&, Int8Row, Prefetcher&);
-  void (*weigh_values)(const float* weights, std::byte* const* v, Index keys, Int8Row, float* sums, Prefetcher&);
+  void (*dot_products)(const Dots<float>&, const KeyRun&, Int8Row, RowPrefetcher&);
+  void (*weigh_values)(const Weighing<float>&, const KeyRun&, Int8Row, RowPrefetcher&);
 };
 
 /// Arrays "of rows" start at the tile's first row.
@@ -105,17 +126,15 @@ struct Loops {
   /// Rough weights are only as precise as bf16 needs, and are paired up at once.
   void (*softmax_columns)(const Tile<Real>&, Real unit, const Real* largest, const States<Real>&, Real* keep,
                           bool rough);
-  /// The same for keys in the lanes, which rescales the weighted values itself. It ticks once for each row.
-  void (*softmax_rows)(const Tile<Real>&, Real unit, const States<Real>&, Prefetcher&);
+  /// The same for keys in the lanes.
+  void (*softmax_rows)(const Tile<Real>&, Real unit, const States<Real>&, Real* keep);
 
-  /// For each `lanes` results it walks the dim's vectors, and ticks once in the prefetcher's steps, a power of two.
-  void (*dot_products)(const Dots<Real>&, Prefetcher&);
-  /// sums += weights . v, for one row. It ticks once for each 4 keys, of each 4 vectors.
-  void (*weigh_values)(const Real* weights, std::byte* const* v, Index keys, Index vectors, Real* sums, Prefetcher&);
+  void (*dot_products)(const Dots<Real>&, const KeyRun&, RowPrefetcher&);
+  void (*weigh_values)(const Weighing<Real>&, const KeyRun&, RowPrefetcher&);
 
   // Only if paired.
-  /// Each Real of row i of `to` is one dim of rows 2i and 2i + 1. It ticks once for each 8 rows.
-  void (*interleave_rows)(const RowList& from, Real* to, Index to_step, Prefetcher*) = nullptr;
+  /// Each Real of row i of `to` is one dim of rows 2i and 2i + 1.
+  void (*interleave_rows)(const RowList& from, Real* to, Index to_step) = nullptr;
   /// Rounds weights in place. A pair takes its even key's place if rows are in the lanes, and otherwise half that.
   void (*pair_up)(const Tile<Real>&) = nullptr;
 

@@ -9,7 +9,7 @@ template <class Real>
 struct Panel {
   Range rows;        ///< counted from the task's first, in whole vectors
   Range reach;       ///< holds every key that a row sees
-  Range common;      ///< keys that every row sees, and whose scores are just q.k
+  Range bare;        ///< as Context::bare_keys
   Real* queries;     ///< [dim][width]
   Real* value_side;  ///< [value dim][width]: the weighted values, or going backward the output's gradient
   bool has_sums;     ///< weighted values are not cleared if the first tile can overwrite them all
@@ -30,14 +30,13 @@ class Panels {
     const auto& [pattern, layout, q, k, out] = *context.task.sequence;
     const Workspace<Real>& memory = context.memory;
     const Index first = context.task.panels.begin;
-    const bool is_bare = context.steps.is_plain() && !context.visibility.has_arrays() && dim_ > 0;
     for (Index i = 0, row = 0; i < count_; ++i) {
       const Range rows{row, loops_.rows.padded(layout.first_row(first + i + 1) - layout.first_row(first))};
       const Range queries = context.rows.queries_of(rows);
       const Range sliding = pattern.sliding_run(queries);
       begin()[i] = {rows,
                     {pattern.kept_run(queries).empty() ? sliding.begin : 0, sliding.end},
-                    is_bare ? pattern.common_run(queries) : Range{},
+                    context.bare_keys(rows),
                     memory.lane_queries + i * width * whole_vectors(dim_),
                     memory.lane_sums + i * width * whole_vectors(context.job.v.dim()),
                     false};
@@ -75,7 +74,7 @@ class Panels {
     // A pair that is half past either end of the keys takes the long way.
     const bool has_whole_pairs = ((keys.begin | keys.end) & halve) == 0;
     for (Panel<Real>& panel : *this) {
-      if (panel.common.begin <= keys.begin && keys.end <= panel.common.end && has_whole_pairs &&
+      if (panel.bare.begin <= keys.begin && keys.end <= panel.bare.end && has_whole_pairs &&
           !context_.values.unclean()) {
         visit(panel, panel.rows, Range{keys.begin - block, keys.end - block}, true);
       } else if (!panel.reach.within(keys).empty() && context_.visibility.find(panel.rows, true, block)) {
@@ -114,7 +113,7 @@ class Panels {
 
   /// sums[dim][lane] = sums * keep[lane] + source[:][dim] . tile[:][lane]. If paired, the tile's keys are.
   ATTILE_NOINLINE void weigh(BlockSource<Real>& source, const Tile<Real>& tile, Real* sums, const Real* keep) const {
-    const auto a = loops_.paired ? source.key_pairs(nullptr) : source.reals();
+    const auto a = loops_.paired ? source.key_pairs() : source.reals();
     loops_.multiply({source.dim(), (tile.keys.size() + halve) >> halve, a.at(tile.keys.begin >> halve), 1, a.step, sums,
                      width, keep, nullptr, prefetcher()},
                     {tile.scores + tile.keys.begin * width, width << halve}, vectors_in(tile.rows));

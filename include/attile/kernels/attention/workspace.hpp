@@ -10,7 +10,6 @@ namespace attile::kernels {
 inline constexpr Index max_panel_vectors = 3;
 inline constexpr Index max_panel_rows = max_panel_vectors * max_lanes;
 inline constexpr Index max_task_panels = 16;
-inline constexpr Index max_transposed_vectors = 2;
 
 /// A tile's keys, and room for a transpose to run a vector past them.
 inline constexpr Index tile_keys = block_keys + max_lanes;
@@ -41,7 +40,8 @@ struct Workspace {
     lane_queries = arena.take<Real>(rows * dim);
     lane_sums = arena.take<Real>(rows * value_dim);
     states = take_states(rows, value_dim);
-    row_queries = arena.take<Real>(max_lanes * std::max(dim, value_dim));
+    row_queries = arena.take<Real>((max_lanes + 1) * std::max(dim, value_dim));
+    row_parts = arena.take<Real>((max_lanes + 1) * value_dim + max_lanes);
     total = take_states(rows, value_dim);
     keys = {arena.take<Real>(tile_keys * dim), arena.take<Real>(tile_keys * dim), nullptr};
     values = {arena.take<Real>(tile_keys * value_dim), arena.take<Real>(tile_keys * value_dim),
@@ -50,7 +50,6 @@ struct Workspace {
     slopes = arena.take<Real>(rows);
     dropout_keys = {arena.take<std::uint32_t>(rows), arena.take<std::uint32_t>(rows)};
     bias = arena.take<Real>(max_panel_rows * tile_keys);
-    key_lines = arena.take<Real>(max_transposed_vectors * max_lanes * tile_keys);
     rule_scores = arena.take<Real>(max_lanes * tile_keys);
   }
 
@@ -76,7 +75,7 @@ struct Workspace {
   std::byte** starts;          ///< of each row, in Q and later in the output
   Real* factors;
   Real* scores;
-  Real *lane_queries, *row_queries;
+  Real *lane_queries, *row_queries, *row_parts;
   Real* lane_sums;             ///< [panel][value dim][rows of the panel]
   States<Real> states, total;  ///< over the current span of keys, and over those before it
   Block keys, values;
@@ -84,7 +83,6 @@ struct Workspace {
   Real* slopes;
   std::array<std::uint32_t*, 2> dropout_keys;
   Real *bias, *rule_scores;
-  Real* key_lines;  ///< [dim][key], for a few rows over a short dim
 };
 
 }  // namespace attile::kernels

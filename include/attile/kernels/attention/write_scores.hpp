@@ -41,10 +41,9 @@ class ScoreRows {
     Real* const scores = scores_ + row * step_;
     const ScoreSteps<Real>& steps = context_.steps;
     Real maximum = detail::minus_infinity<Real>();
-    Real sum = 0;
+    Real sum = 0, keep = 0;
     const States<Real> state{&maximum, &sum, nullptr, 0};
-    context_.loops.softmax_rows({scores, step_, false, {row, row + 1}, 0, {0, keys_}}, steps.unit(), state,
-                                context_.prefetcher());
+    context_.loops.softmax_rows({scores, step_, false, {row, row + 1}, 0, {0, keys_}}, steps.unit(), state, &keep);
     if (steps.has_dropout()) steps.drop({scores, step_, false, {row, row + 1}, 0, {0, keys_}});
     const std::vector<float>& sinks = context_.job.options->sinks;
     return normalizer(maximum * steps.unit(), sum, sinks.empty() ? nullptr : sinks.data() + context_.rows.head[row]);
@@ -89,8 +88,7 @@ void write_scores(const Job& job, const Task<Real>& task, const Loops<Real>& loo
       }
     }
     if (few.rows().empty()) continue;
-    if (const KeySet keys = visibility.find(few.rows(), false, context.block))
-      scores.take(few.multiply_keys(keys, context.prefetcher()));
+    if (const KeySet keys = visibility.find(few.rows(), false, context.block)) scores.take(few.multiply_keys(keys));
   }
   for (Index row = 0; row < context.rows.count; ++row) {
     context.memory.factors[row] = as_weights ? scores.exponentiate(row) : context.steps.unit();

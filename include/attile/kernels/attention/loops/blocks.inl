@@ -77,10 +77,9 @@ bool keep_above_minus_infinity(const RowList& entries, Index first_key, KeySet* 
 }
 
 template <class Real>
-void interleave_rows(const RowList& from, Real* to, Index to_step, Prefetcher* prefetcher) {
+void interleave_rows(const RowList& from, Real* to, Index to_step) {
   const auto [starts, count, columns, step, type] = from;
   for (Index row = 0; row < count; row += 2, to += to_step) {
-    if (prefetcher && row % 8 == 0) prefetcher->tick();
     const std::byte* even = starts[row];
     const std::byte* odd = starts[row + 1 < count ? row + 1 : row];
     Index i = 0;

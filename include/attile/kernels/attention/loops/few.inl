@@ -1,72 +1,168 @@
 // Products with the dims in the vector lanes, which load K and V where they lie, in their own type.
 
-/// A square of dot products, `Rows` rows by as many keys as make it up, is summed across its lanes at once.
-template <Index Rows, class Stored, bool Paired, class Real>
-ATTILE_INLINE void dot_square(const Dots<Real>& dots, Index first_row, Prefetcher& prefetcher) {
-  constexpr Index together = lanes<Real> / Rows;
-  constexpr Index load_size = Paired ? tile.vector_bytes : lanes<Real> * Index{sizeof(Stored)};
-  const auto [rows, all_q, q_step, k, keys, vectors, all_scores] = dots;
-  const Real* const q = all_q + first_row * q_step;
-  Real* const scores = all_scores + first_row * tile_keys;
-  for (Index first = keys.begin & -together; first < keys.end; first += together) {
-    Vec<Real> sums[lanes<Real>];
-    ATTILE_UNROLL
-    for (Index i = 0; i < lanes<Real>; ++i) sums[i] = Vec<Real>{};
+/// How many elements of a row one load takes.
+template <class Real, bool Paired>
+inline constexpr Index load_elements = Paired ? 2 * lanes<Real> : lanes<Real>;
 
-    for (Index step = 0; step < vectors; ++step) {
-      if ((step & (prefetcher.steps_for_each_tick() - 1)) == 0) prefetcher.tick();
-      ATTILE_UNROLL
-      for (Index key = 0; key < together; ++key) {
-        const std::byte* at = k[first + key] + step * load_size;
-        const Vec<Real> part = Paired ? load_as<Vec<Real>>(at) : load(reinterpret_cast<const Stored*>(at));
-        ATTILE_UNROLL
-        for (Index row = 0; row < Rows; ++row) {
-          Vec<Real>& sum = sums[row * together + key];
-          sum = accumulate<Paired>(load(q + row * q_step + step * lanes<Real>), part, sum);
-        }
-      }
-    }
-    Real results[lanes<Real>];
-    store(results, sum_each<Real>(sums));
+/// At most `count` elements: widened, or as they are if Paired.
+template <class Stored, bool Paired>
+ATTILE_INLINE auto load_part(const std::byte* row, Index first, Index count) {
+  const auto* from = reinterpret_cast<const Stored*>(row) + first;
+  if constexpr (Paired) {
+    return load_up_to(reinterpret_cast<const std::byte*>(from), count * Index{sizeof(Stored)});
+  } else {
+    return load(from, count);
+  }
+}
+
+/// How many keys are multiplied by `Rows` rows together: enough to fill a vector with results, if registers allow.
+template <Index Rows, class Real>
+inline constexpr Index dotted_keys = std::min<Index>(lanes<Real> / Rows, 4);
+
+/// Adds one load's dims, or the `count` that are left, to those dot products. `first` counts q's elements.
+template <Index Rows, class Stored, bool Paired, class Real>
+ATTILE_INLINE void add_to_dots(Vec<Real>* sums, const Real* const* q, const std::byte* const* k, Index first,
+                               Index count) {
+  constexpr Index keys = dotted_keys<Rows, Real>;
+  ATTILE_UNROLL
+  for (Index key = 0; key < keys; ++key) {
+    const Vec<Real> part = load_part<Stored, Paired>(k[key], Paired ? 2 * first : first, count);
     ATTILE_UNROLL
     for (Index row = 0; row < Rows; ++row)
-      std::memcpy(scores + row * tile_keys + first, results + row * together, together * sizeof(Real));
+      sums[row * keys + key] = accumulate<Paired>(load(q[row] + first), part, sums[row * keys + key]);
+  }
+}
+
+template <Index Rows, class Real, bool Paired>
+Index dot_ticks(Index dim, const KeyRun& k) {
+  return detail::ceil_div(k.keys.size(), dotted_keys<Rows, Real>) * detail::ceil_div(dim, load_elements<Real, Paired>);
+}
+
+/// The dot products are summed across their lanes all at once. The last few keys each take a turn alone.
+template <Index Rows, class Stored, bool Paired, class Real>
+ATTILE_NOINLINE void dot_rows_with_keys(const Dots<Real>& dots, Index first_row, const KeyRun& keys,
+                                        RowPrefetcher& prefetcher) {
+  constexpr Index together = dotted_keys<Rows, Real>, count = Rows * together, whole = load_elements<Real, Paired>;
+  RowPrefetcher::Stream stream = prefetcher.stream;
+  const KeyRun run = keys;
+  Real* const first_scores = dots.scores + first_row * tile_keys;
+  const Index end = dots.dim / whole * lanes<Real>, rest = dots.dim & (whole - 1);
+  const Real* q[Rows];
+  ATTILE_UNROLL
+  for (Index row = 0; row < Rows; ++row) q[row] = detail::in_register(dots.q + (first_row + row) * dots.q_step);
+  for (Index key = run.keys.begin; key < run.keys.end;) {
+    const bool has_enough = key + together <= run.keys.end;
+    const std::byte* k[together] = {run.at(key)};
+    ATTILE_UNROLL
+    for (Index i = 1; i < together; ++i) k[i] = k[i - 1] + (has_enough ? run.step : 0);
+    if (stream.pace == 0) prefetcher.request_rows(together);
+    Vec<Real> sums[lanes<Real>];
+    ATTILE_UNROLL
+    for (Index i = 0; i < count; ++i) sums[i] = Vec<Real>{};
+    for (Index first = 0; first < end; first = detail::in_register(first + lanes<Real>)) {
+      stream.tick();
+      add_to_dots<Rows, Stored, Paired>(sums, q, k, first, whole);
+    }
+    if (rest > 0) {
+      stream.tick();
+      add_to_dots<Rows, Stored, Paired>(sums, q, k, end, rest);
+    }
+    ATTILE_UNROLL
+    for (Index i = count; i < lanes<Real>; ++i) sums[i] = sums[i - count];
+    Real results[lanes<Real>];
+    store(results, sum_each<Real>(sums));
+    Real* const scores = first_scores + key;
+    ATTILE_UNROLL
+    for (Index i = 0; i < Rows; ++i)
+      std::memcpy(scores + i * tile_keys, results + i * together, together * sizeof(Real));
+    key += has_enough ? together : 1;
+  }
+  prefetcher.stream = stream;
+}
+
+template <class Real, class Stored, bool Paired>
+void dot_products(const Dots<Real>& dots, const KeyRun& k, RowPrefetcher& prefetcher) {
+  const auto [groups, singles] = row_passes(isa, dots.rows);
+  prefetcher.spread_over(groups * dot_ticks<tile.dot_rows, Real, Paired>(dots.dim, k) +
+                         singles * dot_ticks<1, Real, Paired>(dots.dim, k));
+  for (Index group = 0; group < groups; ++group)
+    dot_rows_with_keys<tile.dot_rows, Stored, Paired>(dots, group * tile.dot_rows, k, prefetcher);
+  for (Index row = dots.rows - singles; row < dots.rows; ++row)
+    dot_rows_with_keys<1, Stored, Paired>(dots, row, k, prefetcher);
+}
+
+/// How many vectors of each row's sums stay in registers.
+template <Index Rows>
+inline constexpr Index weighed_vectors = Rows == 1 || tile.vector_bytes == 64 ? 4 : 2;
+
+/// Writes `Rows` rows of the parts, from vector `first`. A load that would pass the end of a value moves back to end
+/// there, and works out some columns again.
+template <Index Rows, class Stored, bool Paired, class Real>
+ATTILE_NOINLINE void weigh_rows(const Weighing<Real>& of, Index first_row, Index first, const KeyRun& run,
+                                RowPrefetcher& prefetcher) {
+  constexpr Index vectors = weighed_vectors<Rows>, keys = Paired ? 2 : 1, whole = load_elements<Real, Paired>;
+  RowPrefetcher::Stream stream = prefetcher.stream;
+  Index columns[vectors / keys];
+  ATTILE_UNROLL
+  for (Index i = 0; i < vectors / keys; ++i) columns[i] = std::min(first * lanes<Real> + i * whole, of.dim - whole);
+  Vec<Real> parts[Rows][vectors];
+  ATTILE_UNROLL
+  for (Index i = 0; i < Rows * vectors; ++i) parts[i / vectors][i % vectors] = Vec<Real>{};
+  const Real* weights = of.weights + first_row * tile_keys + run.keys.begin / keys;
+  const Real* const last = weights + (run.keys.size() - 1) / keys;
+  const Index step = run.step, last_step = run.keys.size() % keys == 0 ? step : 0;
+  for (const std::byte* v = run.first;; v = detail::in_register(v + keys * step), ++weights) {
+    if (stream.pace == 0) prefetcher.request_rows(keys);
+    stream.tick();
+    Vec<Real> values[vectors];
+    ATTILE_UNROLL
+    for (Index i = 0; i < vectors; i += keys) {
+      values[i] = load_part<Stored, Paired>(v, columns[i / keys], whole);
+      if constexpr (Paired) {
+        const Vec<Real> odd =
+            load_part<Stored, Paired>(v + (weights == last ? last_step : step), columns[i / keys], whole);
+        values[i + 1] = interleave(values[i], odd, lanes<Real>);
+        values[i] = interleave(values[i], odd, 0);
+      }
+    }
+    ATTILE_UNROLL
+    for (Index row = 0; row < Rows; ++row) {
+      const auto weight = Vec<Real>(Bits<Real>{} + load_as<IntOf<Real>>(weights + row * tile_keys));
+      ATTILE_UNROLL
+      for (Index i = 0; i < vectors; ++i) parts[row][i] = accumulate<Paired>(weight, values[i], parts[row][i]);
+    }
+    if (weights == last) break;
+  }
+  prefetcher.stream = stream;
+  const Index to_step = of.step;
+  Real* to = of.parts + first_row * to_step;
+  ATTILE_UNROLL
+  for (Index row = 0; row < Rows; ++row, to += to_step) {
+    ATTILE_UNROLL
+    for (Index i = 0; i < vectors; ++i) store(to + columns[i / keys] + i % keys * lanes<Real>, parts[row][i]);
   }
 }
 
 template <class Real, class Stored, bool Paired>
-void dot_products(const Dots<Real>& dots, Prefetcher& prefetcher) {
-  const auto [groups, singles] = dot_passes(isa, dots.rows);
-
-  if constexpr (tile.dot_rows > 1) {
-    for (Index group = 0; group < groups; ++group)
-      dot_square<tile.dot_rows, Stored, Paired>(dots, group * tile.dot_rows, prefetcher);
+void weigh_values(const Weighing<Real>& of, const KeyRun& v, RowPrefetcher& prefetcher) {
+  constexpr Index group_vectors = weighed_vectors<tile.dot_rows>;
+  const auto [groups, singles] = row_passes(isa, of.rows);
+  const Index vectors = padded<Real>(of.dim) / lanes<Real>;
+  const Index passes =
+      groups * detail::ceil_div(vectors, group_vectors) + singles * detail::ceil_div(vectors, weighed_vectors<1>);
+  prefetcher.spread_over(passes * detail::ceil_div(v.keys.size(), Paired ? 2 : 1));
+  for (Index group = 0; group < groups; ++group) {
+    for (Index first = 0; first < vectors; first += group_vectors)
+      weigh_rows<tile.dot_rows, Stored, Paired>(of, group * tile.dot_rows, first, v, prefetcher);
   }
-  for (Index row = dots.rows - singles; row < dots.rows; ++row) dot_square<1, Stored, Paired>(dots, row, prefetcher);
-}
-
-template <class Real, class Stored>
-void weigh_values(const Real* weights, std::byte* const* v, Index keys, Index vectors, Real* sums,
-                  Prefetcher& prefetcher) {
-  constexpr Index together = 4;  // chains of additions; any past the last vector repeat it
-  for (Index first = 0; first < vectors; first += together) {
-    Index columns[together];
-    Vec<Real> parts[together];
-    ATTILE_UNROLL
-    for (Index i = 0; i < together; ++i) {
-      columns[i] = std::min(first + i, vectors - 1) * lanes<Real>;
-      parts[i] = Vec<Real>{};
-    }
-    for (Index key = 0; key < keys; ++key) {
-      if (key % 4 == 0) prefetcher.tick();
-      const auto* row = reinterpret_cast<const Stored*>(v[key]);
-      ATTILE_UNROLL
-      for (Index i = 0; i < together; ++i)
-        parts[i] = multiply_add(splat(weights[key]), load(row + columns[i]), parts[i]);
-    }
-    ATTILE_UNROLL
-    for (Index i = 0; i < together; ++i) parts[i] += load(sums + columns[i]);
-    ATTILE_UNROLL
-    for (Index i = 0; i < together; ++i) store(sums + columns[i], parts[i]);
+  for (Index row = of.rows - singles; row < of.rows; ++row) {
+    for (Index first = 0; first < vectors; first += weighed_vectors<1>)
+      weigh_rows<1, Stored, Paired>(of, row, first, v, prefetcher);
+  }
+  const auto [rows, weights, dim, keep, sums, step, parts] = of;
+  for (Index row = 0; row < rows; ++row) {
+    const Vec<Real> factor = splat(keep[row]);
+    for (Index i = row * step, end = i + std::min(dim, step); i < end; i += lanes<Real>)
+      store(sums + i, multiply_add(load(sums + i), factor, load(parts + i)));
   }
 }

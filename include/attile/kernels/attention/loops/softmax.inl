@@ -47,35 +47,29 @@ void softmax_columns(const Tile<Real>& of, Real unit, const Real* largest, const
   }
 }
 
+/// In two loops, each short enough that the CPU overlaps its rows' chains.
 template <class Real>
-void softmax_rows(const Tile<Real>& of, Real unit, const States<Real>& state, Prefetcher& prefetcher) {
+void softmax_rows(const Tile<Real>& of, Real unit, const States<Real>& state, Real* keep) {
   const auto [begin, end] = of.covering(of.keys, lanes<Real>);
-  const auto [maxima, sums, all_weighted, columns] = state;
+  const auto [maxima, sums, weighted, columns] = state;
+  const Index rows = of.rows.size(), step = of.step;
   const Vec<Real> factor = splat(unit * log2e<Real>);
-  for (Index row = 0, rows = of.rows.size(); row < rows; ++row) {
-    prefetcher.tick();
-    Real* const scores = of.scores + row * of.step;
+  Real* scores = of.scores;
+  for (Index row = 0; row < rows; ++row, scores += step) {
     Vec<Real> after = splat(maxima[row]);
-    const Vec<Real> before = after;
     for (Index key = begin; key < end; key += lanes<Real>) after = max(after, load(scores + key));
-    // Most blocks raise no maximum, and then the weights need not wait for a search across the lanes.
-    if (any(Bits<Real>(after) != Bits<Real>(before))) {
-      after = max_of_lanes(after);
-      const Vec<Real> kept = shifted_exp2(before, softmax_shift(after), factor);
-      maxima[row] = after[0];
-      sums[row] *= kept[0];
-      Real* const weighted = all_weighted + row * columns;
-      for (Index i = 0; i < columns; i += lanes<Real>) store(weighted + i, load(weighted + i) * kept);
-    } else {
-      after = before;
-    }
-    const Vec<Real> shift = softmax_shift(after);
+    keep[row] = std::exchange(maxima[row], max_of_lanes(after)[0]);
+  }
+  scores = of.scores;
+  for (Index row = 0; row < rows; ++row, scores += step) {
+    const Vec<Real> shift = softmax_shift(splat(maxima[row]));
     Vec<Real> total{};
     for (Index key = begin; key < end; key += lanes<Real>) {
       const Vec<Real> weights = shifted_exp2(load(scores + key), shift, factor);
       store(scores + key, weights);
       total += weights;
     }
-    sums[row] += sum_of_lanes(total)[0];
+    keep[row] = shifted_exp2(splat(keep[row]), shift, factor)[0];
+    sums[row] = sums[row] * keep[row] + sum_of_lanes(total)[0];
   }
 }

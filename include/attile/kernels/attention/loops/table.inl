@@ -25,7 +25,7 @@ constexpr Loops<Real> make_loops() {
       .softmax_columns = softmax_columns<Real, Paired>,
       .softmax_rows = softmax_rows<Real>,
       .dot_products = dot_products<Real, Stored, Paired>,
-      .weigh_values = weigh_values<Real, Stored>,
+      .weigh_values = weigh_values<Real, Stored, Paired>,
   };
   if constexpr (Paired) {
     table.interleave_rows = interleave_rows<Real>;
