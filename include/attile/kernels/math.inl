@@ -18,7 +18,7 @@ ATTILE_INLINE V exp2_slope(V f) {
 }
 
 /// 2^x for x that cannot overflow. It is exactly 1 at 0 and exactly 0 at -inf, and passes NaN on.
-/// Rough is for results that are rounded to bf16.
+/// Rough is for bf16: half of its last place is added, so that the high 16 bits are the rounded result.
 template <bool Rough = false, class V, class Real = LaneOf<V>>
 ATTILE_INLINE V exp2(V x) {
   const V f = fraction(x);
@@ -33,7 +33,7 @@ ATTILE_INLINE V exp2(V x) {
   } else {
     slope = exp2_slope(f);
   }
-  return keeping_nan(x, times_exp2_floor(multiply_add(slope, f, splat(Real(1))), x));
+  return keeping_nan(x, times_exp2_floor(multiply_add(slope, f, splat(Real(Rough ? 1 + 0x1p-8 : 1))), x));
 }
 
 /// What a softmax subtracts from its scores: their maximum, or 0 while that is -inf.

@@ -107,15 +107,17 @@ class RowPrefetcher {
         rows_(step == bytes ? 0 : rows),
         bytes_(bytes + (((Index(row_) | step) & (detail::cache_line - 1)) != 0 ? detail::cache_line - 1 : 0)) {}
 
-  /// Sets the pace at which so many ticks finish the stream.
-  void spread_over(Index ticks) {
+  /// Sets the pace for so many passes over the current rows, which take so many ticks in all.
+  void spread_over(Index passes, Index ticks) {
+    passes_ = passes;
     constexpr Index fastest = 4 * detail::cache_line;
     stream.pace = std::uint32_t(std::min(streamed_, ticks * fastest)) / std::uint32_t(std::max<Index>(ticks, 1));
   }
 
   /// Rows that lie apart are requested whole, as the loop comes to so many of its own.
   ATTILE_INLINE void request_rows(Index count) {
-    for (; rows_ > 0 && count > 0; --count, --rows_, row_ += static_cast<std::uintptr_t>(step_)) {
+    for (credit_ += count; rows_ > 0 && credit_ > 0;
+         credit_ -= passes_, --rows_, row_ += static_cast<std::uintptr_t>(step_)) {
       for (Index offset = 0; offset < bytes_; offset += detail::cache_line) request(row_ + std::uintptr_t(offset));
     }
   }
@@ -129,7 +131,7 @@ class RowPrefetcher {
 
   Index streamed_;
   std::uintptr_t row_;
-  Index step_, rows_, bytes_;
+  Index step_, rows_, bytes_, passes_ = 1, credit_ = 0;
 };
 
 }  // namespace attile::kernels

@@ -39,7 +39,7 @@ class BlockSource {
     Located& next = located_[1 - current_];
     const Range span = next.span = detail::span_of(keys);
     const Index step = source_.rows.strides[2];
-    KeyRun* run = next.runs;
+    KeyRun* run = next.runs();
     for (Index key = span.begin; key < span.end; key = run++->keys.end) {
       const Range part{key, std::min(span.end, key + source_.tokens_from(block + key))};
       if (keys & detail::key_set(part, 0)) {
@@ -50,16 +50,16 @@ class BlockSource {
       }
     }
     if (loops_.paired && keys && span.begin % 2 != 0) {  // pairs start at even keys; the spare one is hidden
-      *run++ = {next.runs[0].first, 0, {--next.span.begin, span.begin}};
+      *run++ = {next.runs()[0].first, 0, {--next.span.begin, span.begin}};
     }
-    next.count = run - next.runs;
+    next.count = run - next.runs();
   }
 
   /// For one of that block's runs, in a task with no panels to work through a queue.
   RowPrefetcher prefetcher(Index index) const {
     const Located& next = located_[1 - current_];
     if (index >= next.count || prefetched_bytes_ == 0) return {nullptr, 0, 0, 0};
-    return {next.runs[index].first, next.runs[index].step, next.runs[index].keys.size(), prefetched_bytes_};
+    return {next.runs()[index].first, next.runs()[index].step, next.runs()[index].keys.size(), prefetched_bytes_};
   }
 
   /// Moves on to the block that look_ahead found.
@@ -80,9 +80,9 @@ class BlockSource {
   std::span<const KeyRun> runs(bool encoded, bool whole_loads) {
     const Located& block = encoded ? located_[current_] : read();
     bool fits = encoded || is_padded_ || !whole_loads || dim() >= load_elements();
-    for (Index i = 0; loops_.paired && i < block.count; ++i) fits &= block.runs[i].keys.begin % 2 == 0;
+    for (Index i = 0; loops_.paired && i < block.count; ++i) fits &= block.runs()[i].keys.begin % 2 == 0;
     if (!fits || block.count == 0) copy_to_scratch();
-    return {block.runs, static_cast<std::size_t>(block.count)};
+    return {block.runs(), static_cast<std::size_t>(block.count)};
   }
 
   /// The block in Real.
@@ -128,14 +128,17 @@ class BlockSource {
   struct Located {
     Range span;
     Index count;  ///< of runs; 0 once clean() has moved rows, which only the list then shows
-    KeyRun runs[block_keys];
+    Unwritten<KeyRun, block_keys> storage;
+
+    KeyRun* runs() { return storage.items; }
+    const KeyRun* runs() const { return storage.items; }
   };
 
   /// Where each row is. Only conversions, copies and checks need that, so it is worked out when they ask.
   ATTILE_NOINLINE RowList list() {
     const Located& block = located_[current_];
     for (Index i = 0; !is_listed_ && i < block.count; ++i) {
-      const KeyRun& run = block.runs[i];
+      const KeyRun& run = block.runs()[i];
       if (run.keys.size() == 1) starts_[run.keys.begin] = run.first;  // which spares the rows after it
       if (run.keys.size() > 1) loops_.rows.point(starts_ + run.keys.begin, run.first, run.step, run.keys.size());
     }
@@ -145,13 +148,13 @@ class BlockSource {
 
   /// Far-apart rows fall into few cache sets, so those that several panels read are worth a copy.
   bool can_stay() const {
-    const Index step = located_[current_].runs[0].step;
+    const Index step = located_[current_].runs()[0].step;
     return located_[current_].count == 1 && step % Index{sizeof(Real)} == 0 &&
            (is_padded_ || !shared_ || step == row_bytes_);
   }
   Matrix staged() const { return {memory_.staged, located_[current_].span.begin, scratch_step_}; }
   Matrix in_place() const {
-    const KeyRun& run = located_[current_].runs[0];
+    const KeyRun& run = located_[current_].runs()[0];
     return {reinterpret_cast<const Real*>(run.first), run.keys.begin, run.step / Index{sizeof(Real)}};
   }
 
@@ -181,7 +184,7 @@ class BlockSource {
 
   void point_to_scratch(Index step) {
     Located& block = located_[current_];
-    block.runs[0] = {reinterpret_cast<std::byte*>(memory_.converted), step, block.span};
+    block.runs()[0] = {reinterpret_cast<std::byte*>(memory_.converted), step, block.span};
     block.count = 1;
     is_padded_ = true;
     is_listed_ = false;

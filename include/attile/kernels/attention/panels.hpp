@@ -44,8 +44,8 @@ class Panels {
     }
   }
 
-  Panel<Real>* begin() { return storage_.panels; }
-  Panel<Real>* end() { return storage_.panels + count_; }
+  Panel<Real>* begin() { return storage_.items; }
+  Panel<Real>* end() { return storage_.items + count_; }
   Index vectors_in(Range rows) const { return rows.size() >> lane_shift_; }
 
   /// Transposes rows into one of each panel's arrays. If paired, they are dense bf16.
@@ -163,10 +163,7 @@ class Panels {
   Index dim_;
   int lane_shift_;
   Index count_;
-  union Storage {  // left unwritten past `count_`
-    Storage() {}   // NOLINT(modernize-use-equals-default): that would be deleted
-    Panel<Real> panels[max_task_panels];
-  } storage_;
+  Unwritten<Panel<Real>, max_task_panels> storage_;
 };
 
 }  // namespace attile::kernels::inline ATTILE_BUILD

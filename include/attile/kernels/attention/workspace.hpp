@@ -17,6 +17,13 @@ inline constexpr Index tile_keys = block_keys + max_lanes;
 /// Rounds up to whole vectors of any instruction set.
 constexpr Index whole_vectors(Index count) { return (count + max_lanes - 1) & -max_lanes; }
 
+/// An array that is not initialised, which for a small task would take longer than using it.
+template <class T, Index Size>
+union Unwritten {
+  Unwritten() {}  // NOLINT(modernize-use-equals-default): that would be deleted
+  T items[Size];
+};
+
 template <class Real>
 struct Workspace {
   /// Room for one block of keys or values.

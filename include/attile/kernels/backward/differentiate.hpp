@@ -43,9 +43,8 @@ class Differentiator {
       if (task_.sums.sink_terms) write_sink_terms();
     }
     while (context_.next_block()) {
-      Prefetcher none(nullptr, 0);  // the context has requested these already
-      keys_.look_ahead(context_.block,
-                       task_.sequence->pattern.seen_by_some(rows_.queries_of({0, rows_.count}), context_.block), none);
+      const KeySet seen = task_.sequence->pattern.seen_by_some(rows_.queries_of({0, rows_.count}), context_.block);
+      keys_.look_ahead(task_, context_.block, seen, nullptr);  // the context has requested these already
       keys_.advance();
       panels_.for_each_tile(
           [this](Panel<Real>& panel, Range rows, Range keys, bool is_bare) { run_tile(panel, rows, keys, is_bare); });
@@ -144,7 +143,7 @@ class Differentiator {
     loops_.rows.point(starts, reinterpret_cast<std::byte*>(memory_.halves), row_bytes, lanes);
     const RowList halves{starts, lanes, step, sizeof(bf16), ElementType::bfloat16};
     loops_.rows.write(reals, step, ones<Real>.data(), halves);
-    loops_.interleave_rows(halves, operand + row / 2 * step, step, nullptr);
+    loops_.interleave_rows(halves, operand + row / 2 * step, step);
     return memory_.halves;
   }
 

@@ -76,6 +76,13 @@ ATTILE_INLINE Floats interleave(Floats first, Floats second, std::uint32_t start
       _mm512_permutex2var_epi16(__m512i(first), __m512i((lane + start) | (lane + start + 32) << 16), __m512i(second)));
 }
 
+/// Pairs up the high half of each lane of the first with that of the second.
+ATTILE_INLINE Floats high_halves(Floats first, Floats second) {
+  const Vector<std::uint32_t, 64> lane{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return Floats(
+      _mm512_permutex2var_epi16(__m512i(first), __m512i((2 * lane + 1) | (2 * lane + 33) << 16), __m512i(second)));
+}
+
 /// Rounds two vectors of floats to nearest, one after the other.
 ATTILE_INLINE Floats round_both(Floats first, Floats second) { return Floats(_mm512_cvtne2ps_pbh(second, first)); }
 

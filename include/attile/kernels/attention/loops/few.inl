@@ -83,8 +83,8 @@ ATTILE_NOINLINE void dot_rows_with_keys(const Dots<Real>& dots, Index first_row,
 template <class Real, class Stored, bool Paired>
 void dot_products(const Dots<Real>& dots, const KeyRun& k, RowPrefetcher& prefetcher) {
   const auto [groups, singles] = row_passes(isa, dots.rows);
-  prefetcher.spread_over(groups * dot_ticks<tile.dot_rows, Real, Paired>(dots.dim, k) +
-                         singles * dot_ticks<1, Real, Paired>(dots.dim, k));
+  prefetcher.spread_over(groups + singles, groups * dot_ticks<tile.dot_rows, Real, Paired>(dots.dim, k) +
+                                               singles * dot_ticks<1, Real, Paired>(dots.dim, k));
   for (Index group = 0; group < groups; ++group)
     dot_rows_with_keys<tile.dot_rows, Stored, Paired>(dots, group * tile.dot_rows, k, prefetcher);
   for (Index row = dots.rows - singles; row < dots.rows; ++row)
@@ -150,7 +150,7 @@ void weigh_values(const Weighing<Real>& of, const KeyRun& v, RowPrefetcher& pref
   const Index vectors = padded<Real>(of.dim) / lanes<Real>;
   const Index passes =
       groups * detail::ceil_div(vectors, group_vectors) + singles * detail::ceil_div(vectors, weighed_vectors<1>);
-  prefetcher.spread_over(passes * detail::ceil_div(v.keys.size(), Paired ? 2 : 1));
+  prefetcher.spread_over(passes, passes * detail::ceil_div(v.keys.size(), Paired ? 2 : 1));
   for (Index group = 0; group < groups; ++group) {
     for (Index first = 0; first < vectors; first += group_vectors)
       weigh_rows<tile.dot_rows, Stored, Paired>(of, group * tile.dot_rows, first, v, prefetcher);

@@ -1,5 +1,16 @@
 // One step of the online softmax: a new maximum, the tile's weights under it, and what that makes of the earlier sums.
 
+/// The weights of two scores, as a pair of bf16.
+template <class V>
+ATTILE_INLINE V rough_pair(V first, V second, V shift, V factor) {
+  return high_halves(shifted_exp2<true>(first, shift, factor), shifted_exp2<true>(second, shift, factor));
+}
+
+template <class V>
+ATTILE_INLINE V add_pair(V pair, V sum) {
+  return pair_dot(pair, V(Bits<float>{} + 0x3F80'3F80), sum);  // times two ones
+}
+
 template <class Real, bool Paired>
 void softmax_columns(const Tile<Real>& of, Real unit, const Real* largest, const States<Real>& state, Real* keep,
                      bool rough) {
@@ -22,24 +33,27 @@ void softmax_columns(const Tile<Real>& of, Real unit, const Real* largest, const
     const Vec<Real> shift = softmax_shift(after);
     const Vec<Real> kept = shifted_exp2(before, shift, factor);
     Vec<Real> total{};
+    constexpr Index together = 4;
+    for (Index key = keys; key % together != 0; ++key) store(scores + key * step, minus_infinity<Real>());
     if constexpr (Paired) {
-      for (Index key = keys; rough && key % 4 != 0; ++key) store(scores + key * step, minus_infinity<Real>());
-      for (; rough && scores <= last; scores += 4 * step) {
-        Vec<Real> weights[4];
-        ATTILE_UNROLL
-        for (Index i = 0; i < 4; ++i) weights[i] = shifted_exp2<true>(load(scores + i * step), shift, factor);
-        total += (weights[0] + weights[1]) + (weights[2] + weights[3]);
-        store(scores, round_pairs(weights[0], weights[1]));
-        store(scores + 2 * step, round_pairs(weights[2], weights[3]));
+      Vec<Real> other{};  // the sum is of the weights as they are rounded
+      for (; rough && scores <= last; scores += together * step) {
+        const Vec<Real> first = rough_pair(load(scores), load(scores + step), shift, factor);
+        const Vec<Real> second = rough_pair(load(scores + 2 * step), load(scores + 3 * step), shift, factor);
+        total = add_pair(first, total);
+        other = add_pair(second, other);
+        store(scores, first);
+        store(scores + 2 * step, second);
       }
+      total += other;
     }
-    if (!rough && keys % 2 != 0) store(scores + keys * step, minus_infinity<Real>());
-    for (; scores <= last; scores += 2 * step) {
-      const Vec<Real> even = shifted_exp2(load(scores), shift, factor);
-      const Vec<Real> odd = shifted_exp2(load(scores + step), shift, factor);
-      total += even + odd;
-      store(scores, even);
-      store(scores + step, odd);
+    for (; scores <= last; scores += together * step) {
+      Vec<Real> weights[together];
+      ATTILE_UNROLL
+      for (Index i = 0; i < together; ++i) weights[i] = shifted_exp2(load(scores + i * step), shift, factor);
+      total += (weights[0] + weights[1]) + (weights[2] + weights[3]);
+      ATTILE_UNROLL
+      for (Index i = 0; i < together; ++i) store(scores + i * step, weights[i]);
     }
     store(keep + lane, kept);
     store(state.maximum + lane, after);
