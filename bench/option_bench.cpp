@@ -1,4 +1,5 @@
 // What an option costs: `ratio` is the time with it over the time without.
+#include <attile/attention/integer_products.hpp>
 #include <cstdlib>
 
 #include "support/layer.hpp"
@@ -9,7 +10,8 @@ namespace {
 
 void add_option_cost(const std::string& name, void (*set)(attile::Options&, const LayerShape&)) {
   for (const LayerShape& shape :
-       {LayerShape{"bert-512", 2, 12, 12, 512, 512, 64}, LayerShape{"gpt2-1024", 1, 12, 12, 1024, 1024, 64, true}}) {
+       {LayerShape{"bert-512", 2, 12, 12, 512, 512, 64}, LayerShape{"gpt2-1024", 1, 12, 12, 1024, 1024, 64, true},
+        LayerShape{"llama-2048", 1, 16, 4, 2048, 2048, 128, true}}) {
     add("option/" + name + "/" + shape.name, [=](benchmark::State& state) {
       Layer<> layer(shape);
       const attile::Options without{.causal = shape.causal};
@@ -33,6 +35,9 @@ const Registration option_benchmarks([] {
     options.score_rule = [](float score, int, int, int query, int key) {
       return score - static_cast<float>(std::abs(query - key)) / 64;
     };
+  });
+  add_option_cost("int16_products", [](attile::Options& options, const LayerShape& /*shape*/) {
+    options.products = attile::int16_products();
   });
 
   // The same visible pairs, said another way: hidden tiles must be skipped.

@@ -1,4 +1,5 @@
 // Attention from the shell: reads Q, K and V from .npy files, and writes the output to another.
+#include <attile/attention/integer_products.hpp>
 #include <attile/attile.hpp>
 #include <attile/io/npy.hpp>
 #include <iostream>
@@ -6,7 +7,7 @@
 namespace {
 
 constexpr const char* usage =
-    "usage: attend_npy Q.npy K.npy V.npy OUT.npy [--causal]\n"
+    "usage: attend_npy Q.npy K.npy V.npy OUT.npy [--causal] [--int16]\n"
     "Q, K and V are all [tokens, dim], all [heads, tokens, dim] or all [batch, heads, tokens, dim]. OUT is float32.\n";
 
 template <std::size_t Rank>
@@ -21,7 +22,8 @@ void attend(const std::vector<std::string>& files, const attile::Options& option
 
 int main(int argc, char** argv) try {
   std::vector<std::string> files(argv + 1, argv + argc);
-  const attile::Options options{.causal = std::erase(files, "--causal") > 0};
+  attile::Options options{.causal = std::erase(files, "--causal") > 0};
+  if (std::erase(files, "--int16") > 0) options.products = attile::int16_products();
   if (files.size() != 4 || std::any_of(files.begin(), files.end(), [](auto& file) { return file.starts_with('-'); })) {
     std::cerr << usage;
     return 2;

@@ -4,6 +4,7 @@ import argparse
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -34,12 +35,12 @@ def torch_attention(qkv: list[torch.Tensor], causal: bool) -> torch.Tensor:
     return torch.nn.functional.scaled_dot_product_attention(*qkv, is_causal=causal, enable_gqa=True)
 
 
-def attile_attention(program: Path, qkv: list[torch.Tensor], causal: bool) -> torch.Tensor:
+def attile_attention(program: Path, qkv: list[torch.Tensor], causal: bool, flags: Sequence[str] = ()) -> torch.Tensor:
     with tempfile.TemporaryDirectory() as folder:
         *inputs, output = (Path(folder, f"{name}.npy") for name in ("q", "k", "v", "out"))
         for path, tensor in zip(inputs, qkv, strict=True):
             np.save(path, tensor.numpy())
-        subprocess.run([program.resolve(), *inputs, output, *["--causal"] * causal], check=True)
+        subprocess.run([program.resolve(), *inputs, output, *["--causal"] * causal, *flags], check=True)
         return torch.from_numpy(np.load(output))
 
 

@@ -90,6 +90,14 @@ inline __m512bh to_bf16(__m512 high, __m512 low) {
   });
 }
 
+inline __m512i dot_int16(__m512i sums, __m512i a, __m512i b) {
+  const auto x = lanes_of<std::int16_t>(a), y = lanes_of<std::int16_t>(b);
+  return make<__m512i, std::uint32_t>(all, [&](std::size_t i) {
+    return lanes_of<std::uint32_t>(sums)[i] + std::uint32_t(x[2 * i] * y[2 * i]) +
+           std::uint32_t(x[2 * i + 1] * y[2 * i + 1]);
+  });
+}
+
 template <int Mode>
 __m256i to_f16(std::uint64_t mask, __m512 x) {
   static_assert(Mode == _MM_FROUND_TO_NEAREST_INT, "only rounding to nearest is emulated");
@@ -121,6 +129,7 @@ __m256i to_f16(std::uint64_t mask, __m512 x) {
 #define _mm512_cmpneq_epi32_mask emulated::unequal<std::int32_t>
 #define _mm512_cmpneq_epi64_mask emulated::unequal<std::int64_t>
 #define _mm512_cvtne2ps_pbh emulated::to_bf16
+#define _mm512_dpwssd_epi32 emulated::dot_int16
 #define _mm512_mask_storeu_epi8 emulated::store
 #define _mm512_maskz_cvtepi8_epi32 emulated::convert<__m512i, std::int32_t, std::int8_t>
 #define _mm512_maskz_cvtepu16_epi32 emulated::convert<__m512i, std::uint32_t, std::uint16_t>

@@ -101,7 +101,11 @@ ATTILE_NOINLINE void run_rounds(const kernels::Job& job, const Extents& extents,
 
 template <class Real, class Stored>
 void run_attention(const kernels::Job& job, const Extents& extents) {
-  run_rounds(job, extents, kernels::choose_loops<Real, Stored>(job, active_isa()));
+  kernels::Loops<Real> loops = kernels::choose_loops<Real, Stored>(job, active_isa());
+  const auto integer_loops = job.options->products.integer_loops;
+  if (integer_loops && !loops.paired && job.result != kernels::Result::output_for_backward && job.k.dim() > 0)
+    loops.integers = integer_loops(loops.isa);
+  run_rounds(job, extents, loops);
 }
 
 template <class Real, class Stored>

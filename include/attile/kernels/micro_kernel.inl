@@ -4,7 +4,7 @@
 // elements of A, for Rows * Vectors multiply-adds. A is only ever broadcast, so it has any strides, a transpose is
 // free, and nothing is packed.
 
-/// With Paired, each float of a and b is two bf16, and both products are added.
+/// With Paired, each float of a and b is two bf16, or each integer two of 16 bits, and both products are added.
 template <bool Paired, class V>
 ATTILE_INLINE V accumulate(V a, V b, V sum) {
   if constexpr (Paired) {
@@ -19,32 +19,36 @@ template <Index Rows, Index Vectors, class Real>
 ATTILE_INLINE void write_tile(const Product<Real>& product, Vec<Real> (&sums)[Rows][Vectors], const Index* advances,
                               Real* c) {
   const Index c_row = product.c_row;
-  if (const Real* keep = product.keep) {
-    Vec<Real> factors[Vectors];
-    ATTILE_UNROLL
-    for (Index i = 0; i < Vectors; ++i) factors[i] = load(keep + i * lanes<Real>);
-    const Real* line = c;
-    ATTILE_UNROLL
-    for (Index row = 0; row < Rows; ++row) {
+  if constexpr (std::is_floating_point_v<Real>) {
+    if (const Real* keep = product.keep) {
+      Vec<Real> factors[Vectors];
       ATTILE_UNROLL
-      for (Index i = 0; i < Vectors; ++i)
-        sums[row][i] = multiply_add(load(line + i * lanes<Real>), factors[i], sums[row][i]);
-      line = detail::in_register(line + (c_row & advances[row]));
+      for (Index i = 0; i < Vectors; ++i) factors[i] = load(keep + i * lanes<Real>);
+      const Real* line = c;
+      ATTILE_UNROLL
+      for (Index row = 0; row < Rows; ++row) {
+        ATTILE_UNROLL
+        for (Index i = 0; i < Vectors; ++i)
+          sums[row][i] = multiply_add(load(line + i * lanes<Real>), factors[i], sums[row][i]);
+        line = detail::in_register(line + (c_row & advances[row]));
+      }
     }
   }
   ATTILE_UNROLL
   for (Index row = 0; row < Rows; ++row) {
     ATTILE_UNROLL
-    for (Index i = 0; i < Vectors; ++i) store(c + i * lanes<Real>, sums[row][i]);
+    for (Index i = 0; i < Vectors; ++i) store_as(c + i * lanes<Real>, sums[row][i]);
     c = detail::in_register(c + (c_row & advances[row]));
   }
-  if (Real* maximum = product.maximum) {
-    ATTILE_UNROLL
-    for (Index i = 0; i < Vectors; ++i) {
-      Vec<Real> largest = load(maximum + i * lanes<Real>);
+  if constexpr (std::is_floating_point_v<Real>) {
+    if (Real* maximum = product.maximum) {
       ATTILE_UNROLL
-      for (Index row = 0; row < Rows; ++row) largest = max(largest, sums[row][i]);
-      store(maximum + i * lanes<Real>, largest);
+      for (Index i = 0; i < Vectors; ++i) {
+        Vec<Real> largest = load(maximum + i * lanes<Real>);
+        ATTILE_UNROLL
+        for (Index row = 0; row < Rows; ++row) largest = max(largest, sums[row][i]);
+        store(maximum + i * lanes<Real>, largest);
+      }
     }
   }
 }
@@ -78,7 +82,7 @@ ATTILE_NOINLINE void register_tiles(const Product<Real>& product, Index first, I
       do {
         Vec<Real> vectors[Vectors];
         ATTILE_UNROLL
-        for (Index i = 0; i < Vectors; ++i) vectors[i] = load(line + i * lanes<Real>);
+        for (Index i = 0; i < Vectors; ++i) vectors[i] = load_as<Vec<Real>>(line + i * lanes<Real>);
         ATTILE_UNROLL
         for (Index row = 0; row < Rows; ++row) {
           const auto element = Vec<Real>(Bits<Real>{} + load_as<IntOf<Real>>(a + offsets[row]));

@@ -7,6 +7,7 @@
 #include "attile/pattern/block_mask.hpp"
 #include "attile/pattern/dense.hpp"
 #include "attile/pattern/dropout.hpp"
+#include "attile/pattern/products.hpp"
 #include "attile/pattern/score_rule.hpp"
 #include "attile/pattern/window.hpp"
 #include "attile/runtime/executor.hpp"
@@ -52,6 +53,8 @@ struct Options {
   /// Scores are clamped to [-clip, clip]; 0 for none.
   double clip = 0;
   Dropout dropout = {};
+  /// int16_products() trades some precision for speed.
+  Products products = {};
 
   /// At most this many threads; 0 for the default.
   int threads = 0;

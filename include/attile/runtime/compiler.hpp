@@ -75,8 +75,8 @@
 #if defined(ATTILE_EMULATE_AVX512)  // the tests define the AVX-512 intrinsics over AVX2
 #define ATTILE_AVX512_FEATURES ATTILE_AVX2_FEATURES
 #else
-// BF16 instructions come from intrinsics alone, and those run only where has_bf16_dot() holds.
-#define ATTILE_AVX512_FEATURES "avx2,fma,f16c,bmi,bmi2,avx512f,avx512dq,avx512bw,avx512vl,avx512bf16"
+// BF16 and VNNI instructions come from intrinsics alone, and those run only where the CPU has them.
+#define ATTILE_AVX512_FEATURES "avx2,fma,f16c,bmi,bmi2,avx512f,avx512dq,avx512bw,avx512vl,avx512bf16,avx512vnni"
 #endif
 #define ATTILE_AVX2 [[gnu::target(ATTILE_AVX2_FEATURES)]]
 #define ATTILE_AVX512 [[gnu::target(ATTILE_AVX512_FEATURES)]]
@@ -161,7 +161,8 @@ ATTILE_INLINE void relax_cpu() {
 #endif
 }
 
-/// Keeps a pointer or index that steps through memory in one register. g++ would work out every step's address beforehand.
+/// Keeps a pointer or index that steps through memory in one register. g++ would work out every step's address
+/// beforehand.
 template <class T>
 ATTILE_INLINE T in_register(T position) {
 #if ATTILE_GNU

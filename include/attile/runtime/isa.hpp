@@ -21,7 +21,7 @@ namespace detail {
 
 struct CpuFeatures {
   Isa widest = Isa::portable;
-  bool bf16_dot = false;
+  bool bf16_dot = false, int16_dot = false;  // in AVX-512
 };
 
 #if ATTILE_X86
@@ -39,7 +39,7 @@ ATTILE_COLD inline CpuFeatures read_cpu_features() {
   constexpr unsigned fma_osxsave_avx_f16c = 1U << 12 | 1U << 27 | 1U << 28 | 1U << 29;
   constexpr unsigned bmi_avx2_bmi2 = 1U << 3 | 1U << 5 | 1U << 8;
   constexpr unsigned avx512_f_dq_bw_vl = 1U << 16 | 1U << 17 | 1U << 30 | 1U << 31;
-  constexpr unsigned avx512_bf16 = 1U << 5;
+  constexpr unsigned avx512_bf16 = 1U << 5, avx512_vnni = 1U << 11;
   constexpr unsigned ymm_registers = 0x06, zmm_registers = 0xE6;
   const auto has = [](unsigned word, unsigned bits) { return (word & bits) == bits; };
 
@@ -49,10 +49,10 @@ ATTILE_COLD inline CpuFeatures read_cpu_features() {
   const CpuidLeaf extended = cpuid(7);
   if (!has(saved_by_the_system, ymm_registers) || !has(extended.b, bmi_avx2_bmi2)) return {};
 #if defined(ATTILE_EMULATE_AVX512)
-  return {Isa::avx512, true};
+  return {Isa::avx512, true, true};
 #endif
   if (!has(saved_by_the_system, zmm_registers) || !has(extended.b, avx512_f_dq_bw_vl)) return {Isa::avx2};
-  return {Isa::avx512, extended.a >= 1 && has(cpuid(7, 1).a, avx512_bf16)};
+  return {Isa::avx512, extended.a >= 1 && has(cpuid(7, 1).a, avx512_bf16), has(extended.c, avx512_vnni)};
 }
 
 inline CpuFeatures cpu_features() {

@@ -65,7 +65,7 @@ class BlockSource {
   /// Moves on to the block that look_ahead found.
   void advance() {
     current_ = 1 - current_;
-    is_padded_ = is_staged_ = is_listed_ = false;
+    is_padded_ = is_staged_ = is_listed_ = is_rounded_ = false;
     checked_ = unclean_ = 0;
   }
 
@@ -105,6 +105,16 @@ class BlockSource {
   Matrix key_pairs() {
     if (!std::exchange(is_staged_, true)) loops_.interleave_rows(list(), memory_.staged, scratch_step_);
     return {memory_.staged, located_[current_].span.begin / 2, scratch_step_};
+  }
+
+  /// The block in 16-bit integers, which takes the place of reals().
+  RoundedBlock rounded(IntegerLoops::Rounding round) {
+    const RoundedBlock block{memory_.staged, scratch_step_, scales_, located_[current_].span, dim()};
+    if (!std::exchange(is_rounded_, true)) {
+      const Matrix from = reals();
+      round(from.origin, from.step, block);
+    }
+    return block;
   }
 
   /// Zero weight times NaN is NaN, so before a product over keys that some rows must not see, their NaN and inf are
@@ -205,7 +215,7 @@ class BlockSource {
       detail::zero_not_finite(copy, row_bytes_, loops_.stored);
       originals_[key] = std::exchange(starts_[key], copy);
       block.count = 0;
-      is_staged_ = false;
+      is_staged_ = is_rounded_ = false;
     }
   }
 
@@ -217,10 +227,11 @@ class BlockSource {
   Index prefetched_bytes_;  // of each row
 
   int current_ = 0;
-  bool is_padded_ = false, is_staged_ = false, is_listed_ = false;
+  bool is_padded_ = false, is_staged_ = false, is_listed_ = false, is_rounded_ = false;
   KeySet checked_ = 0, unclean_ = 0;
   Located located_[2];  // this block and the next
   std::byte* starts_[tile_keys];
+  float scales_[block_keys];
   const std::byte* originals_[block_keys];
 };
 

@@ -90,6 +90,26 @@ struct Int8Loops {
   void (*weigh_values)(const Weighing<float>&, const KeyRun&, Int8Row, RowPrefetcher&);
 };
 
+/// A block of keys or values as pairs of 16-bit integers: of two dims of a key, or of one dim of two values.
+struct RoundedBlock {
+  float* pairs;
+  Index step;     ///< to the next key, or pair of values
+  float* scales;  ///< of each key of the block
+  Range keys;
+  Index dim;
+};
+
+/// The products of Panels in such pairs. Rounding may be in place.
+struct IntegerLoops {
+  using Rounding = void (*)(const float* from, Index from_step, const RoundedBlock& to);
+
+  /// A panel's lines become half as many of pairs, and then one of scales.
+  void (*round_queries)(float* lines, Index dim, Index rows);
+  Rounding round_keys, round_values;
+  void (*scores)(const RoundedBlock& k, const float* queries, const Tile<float>&, float* largest, Prefetcher*);
+  void (*weigh)(const RoundedBlock& v, const Tile<float>&, float* sums, const float* keep, Prefetcher*);
+};
+
 /// Arrays "of rows" start at the tile's first row.
 template <class Real>
 struct Loops {
@@ -137,6 +157,9 @@ struct Loops {
   void (*interleave_rows)(const RowList& from, Real* to, Index to_step) = nullptr;
   /// Rounds weights in place. A pair takes its even key's place if rows are in the lanes, and otherwise half that.
   void (*pair_up)(const Tile<Real>&) = nullptr;
+
+  /// If the forward pass's panels are to use those.
+  const IntegerLoops* integers = nullptr;
 
   Index lanes() const { return rows.lanes; }
 };

@@ -16,9 +16,19 @@ namespace attile::kernels::inline ATTILE_BUILD {
 template <class Real>
 class ManyQueries {
  public:
-  explicit ManyQueries(Context<Real>& context) : context_(context), loops_(context.loops), panels_(context) {}
+  explicit ManyQueries(Context<Real>& context)
+      : context_(context),
+        loops_(context.loops),
+        integers_(context.task.sequence->layout.lane_rows() >= min_integer_rows ? loops_.integers : nullptr),
+        panels_(context) {}
 
-  void read_queries(const RowList& q) { panels_.read(q, &Panel<Real>::queries); }
+  void read_queries(const RowList& q) {
+    panels_.read(q, &Panel<Real>::queries);
+    if constexpr (std::is_same_v<Real, float>) {
+      if (!integers_) return;
+      for (Panel<Real>& panel : panels_) integers_->round_queries(panel.queries, q.columns, panel.rows.size());
+    }
+  }
 
   /// Maxima and sums are kept in `states`, and the weighted values apart, until write_sums().
   void start(const States<Real>& states) {
@@ -44,16 +54,40 @@ class ManyQueries {
   }
 
  private:
+  /// With fewer, rounding the keys and values costs what integers save.
+  static constexpr Index min_integer_rows = 96;
+
   void clear(Panel<Real>& panel) const {
     std::fill_n(panel.value_side, panels_.width * context_.values.dim(), Real(0));
     panel.has_sums = true;
+  }
+
+  Tile<Real> scores(const Panel<Real>& panel, Range rows, Range keys, Real* largest) const {
+    if constexpr (std::is_same_v<Real, float>) {
+      if (integers_) {
+        const Tile<Real> tile = panels_.tile_of(rows, keys);
+        integers_->scores(context_.keys.rounded(integers_->round_keys), panel.queries + (rows.begin - panel.rows.begin),
+                          tile, largest, panels_.prefetcher());
+        return tile;
+      }
+    }
+    return panels_.scores(panel, rows, keys, largest);
+  }
+
+  void weigh(const Tile<Real>& tile, Real* sums, const Real* keep) const {
+    if constexpr (std::is_same_v<Real, float>) {
+      if (integers_)
+        return integers_->weigh(context_.values.rounded(integers_->round_values), tile, sums, keep,
+                                panels_.prefetcher());
+    }
+    panels_.weigh(context_.values, tile, sums, keep);
   }
 
   ATTILE_NOINLINE void attend_tile(Panel<Real>& panel, Range rows, Range keys, bool is_bare) {
     const States<Real> states = states_.from_row(rows.begin);
     alignas(64) Real largest[max_panel_rows];  // which in a bare tile the product finds on its way
     if (is_bare) std::memcpy(largest, states.maximum, sizeof largest);
-    const Tile<Real> tile = panels_.scores(panel, rows, keys, is_bare ? largest : nullptr);
+    const Tile<Real> tile = scores(panel, rows, keys, is_bare ? largest : nullptr);
     if (!is_bare) context_.values.clean(context_.apply_steps(tile));
 
     alignas(64) Real keep[max_panel_rows];
@@ -67,12 +101,13 @@ class ManyQueries {
     if (!panel.has_sums && !overwrites) clear(panel);
     panel.has_sums = true;
     Real* const sums = panel.value_side + (rows.begin - panel.rows.begin);
-    panels_.weigh(context_.values, tile, sums, overwrites ? nullptr : keep);
+    weigh(tile, sums, overwrites ? nullptr : keep);
     if (context_.values.unclean()) context_.restore_values(tile, loops_.paired, sums, 1, panels_.width);
   }
 
   Context<Real>& context_;
   const Loops<Real>& loops_;
+  const IntegerLoops* integers_;
   Panels<Real> panels_;
   States<Real> states_{};
 };

@@ -104,11 +104,15 @@ class Panels {
     }
   }
 
+  Tile<Real> tile_of(Range rows, Range keys) const {
+    return {context_.memory.scores, width, true, rows, context_.block, keys};
+  }
+
   /// q.k for some vectors of a panel's rows.
   Tile<Real> scores(const Panel<Real>& panel, Range rows, Range keys, Real* largest = nullptr) const {
-    const Tile<Real> tile{context_.memory.scores, width, true, rows, context_.block, keys};
-    multiply(context_.keys, panel.queries + (rows.begin - panel.rows.begin), tile, largest);
-    return tile;
+    const Tile<Real> to = tile_of(rows, keys);
+    multiply(context_.keys, panel.queries + (rows.begin - panel.rows.begin), to, largest);
+    return to;
   }
 
   /// sums[dim][lane] = sums * keep[lane] + source[:][dim] . tile[:][lane]. If paired, the tile's keys are.

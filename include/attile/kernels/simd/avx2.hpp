@@ -75,6 +75,12 @@ ATTILE_INLINE void narrow(f16* to, Floats vector) {
   _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm256_cvtps_ph(vector, _MM_FROUND_TO_NEAREST_INT));
 }
 
+/// c + a.first * b.first + a.second * b.second, where a lane of a and b is two 16-bit integers.
+ATTILE_INLINE Vector<std::int32_t, 32> pair_dot(Vector<std::int32_t, 32> a, Vector<std::int32_t, 32> b,
+                                                Vector<std::int32_t, 32> c) {
+  return c + Vector<std::int32_t, 32>(_mm256_madd_epi16(__m256i(a), __m256i(b)));
+}
+
 }  // namespace attile::kernels::inline ATTILE_BUILD::avx2
 ATTILE_TARGET_END
 #endif

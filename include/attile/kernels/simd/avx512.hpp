@@ -64,6 +64,12 @@ ATTILE_INLINE void narrow(f16* to, Floats vector) {
   _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), _mm512_maskz_cvtps_ph(all_16, vector, _MM_FROUND_TO_NEAREST_INT));
 }
 
+/// c + a.first * b.first + a.second * b.second, where a lane of a and b is two 16-bit integers.
+ATTILE_INLINE Vector<std::int32_t, 64> pair_dot(Vector<std::int32_t, 64> a, Vector<std::int32_t, 64> b,
+                                                Vector<std::int32_t, 64> c) {
+  return Vector<std::int32_t, 64>(_mm512_dpwssd_epi32(__m512i(c), __m512i(a), __m512i(b)));
+}
+
 // In the rest, a lane holds a pair of bf16 in place of a float.
 
 /// c + a.first * b.first + a.second * b.second

@@ -29,6 +29,11 @@ ATTILE_INLINE V load_as(const void* from) {
   return vector;
 }
 
+template <class V>
+ATTILE_INLINE void store_as(void* to, V vector) {
+  std::memcpy(to, &vector, sizeof vector);
+}
+
 /// One vector of elements, widened to their accumulator's type.
 template <class T>
 ATTILE_INLINE Vec<Accumulator<T>> load(const T* from) {
