@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import argparse
 import functools
+import math
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -87,9 +88,9 @@ def main() -> None:
             continue
         case = Case(w, *w.inputs())
         answer = w.answer(case.q, case.k, case.v)
-        best, label = dict.fromkeys(sides, float("inf")), ""
+        best, label = dict.fromkeys(sides, math.inf), ""
         for name in [*sides] * args.rounds:
-            if not (timings := list(better_timings(name, sides[name], case, answer, args.seconds))):
+            if not (timings := list(better_timings(name, sides[name], case, answer, args.seconds, math.inf))):
                 raise SystemExit(1)  # it has said what was wrong
             best[name], label = min(best[name], timings[-1]["seconds"]), timings[-1]["way"]
         kept = best["C++"] / best["Python"]
