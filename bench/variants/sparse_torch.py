@@ -127,7 +127,8 @@ def strided(x: Arrays) -> Ways:
     stride = stride_for(n)
 
     def run(window: Callable[..., Partial]) -> Tensor:
-        out, lse = attend(*(rows.transpose(1, 2) for rows in in_blocks(x, stride)), causal=True)
+        q, k, v = (rows.transpose(1, 2) for rows in in_blocks(x, stride))
+        out, lse = attend(q, k, v, causal=True)
         out, lse = joined((out.transpose(1, 2), lse.transpose(1, 2)))
         return merged((out[:, :n], lse[:, :n]), window(x["q"][0], x["k"][0], x["v"][0]))
 
@@ -194,7 +195,8 @@ def big_bird(x: Arrays) -> Ways:
 
 
 def chunked(x: Arrays) -> Ways:
-    yield "blocks", lambda: sdpa(*in_blocks(x, 1024), is_causal=True)
+    q, k, v = in_blocks(x, 1024)
+    yield "blocks", lambda: sdpa(q, k, v, is_causal=True)
     yield from by_rule(x, lambda i, j: (j <= i) & (i // 1024 == j // 1024), fills_blocks=True)
 
 
@@ -255,11 +257,11 @@ def lsh(x: Arrays) -> Ways:
         for done, (order, rank) in enumerate(zip(orders, ranks, strict=True)):
             rows, back = (order + offsets).view(heads, -1, 64), (rank + offsets).flatten()
             mask = make_mask(codes[: done + 1].flatten(1)[:, rows], rows.int())
-            gathered = (
+            queries, keys, values = (
                 torch.embedding(y.flatten(0, 1), i)
                 for y, i in ((q, rows), (k, with_previous(rows)), (v, with_previous(rows)))
             )
-            more, more_lse = attend(*gathered, mask)
+            more, more_lse = attend(queries, keys, values, mask)
             more_lse = more_lse.flatten()[back]
             out = merged((out, lse), (more.flatten(0, 2).index_select(0, back), more_lse))
             lse = torch.logaddexp(lse, more_lse)
