@@ -1,7 +1,6 @@
 // The ways past attention's quadratic cost. docs/variants.md says which to choose when.
 #pragma once
 
-#include "attile/attile.hpp"
 #include "attile/variants/linear.hpp"
 #include "attile/variants/memory.hpp"
 #include "attile/variants/sparse.hpp"
