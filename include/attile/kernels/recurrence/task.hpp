@@ -58,7 +58,8 @@ struct RecurrenceScratch {
   static Index prefetch_runs(const RecurrenceJob& job) { return (3 + 2 * job.queries_for_a_key()) * chunk_tokens; }
 
   RecurrenceScratch(Arena& arena, const RecurrenceJob& job, Index state_count, Index columns)
-      : dim_step(round_up(std::max<Index>(job.dim(), 1), max_lanes)), step(round_up(columns, max_lanes)) {
+      : dim_step(round_up(std::max<Index>(job.dim(), 1), kernels::max_lanes)),
+        step(round_up(columns, kernels::max_lanes)) {
     const Index query_rows = job.queries_for_a_key() * chunk_tokens, probe_rows = query_rows + chunk_tokens;
     const Index by_dim = job.decays_by_dim() ? dim_step : 0;
     probes = arena.take<Real>(probe_rows * dim_step);
@@ -79,7 +80,6 @@ struct RecurrenceScratch {
     states = arena.take<Real>(state_count * dim_step * step);
   }
 
-  static constexpr Index max_lanes = kernels::max_lanes;
   Index dim_step, step;
   Real *probes, *keys;                  ///< [probes, dim_step], after the feature map
   Real* keys_in_lanes;                  ///< [dim_step, chunk]

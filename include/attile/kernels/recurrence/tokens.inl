@@ -6,6 +6,13 @@ ATTILE_INLINE V natural_exp(V x) {
   return exp2(keeping_nan(x, min(splat(Real(std::numeric_limits<Real>::max_exponent)), x * log2e<Real>)));
 }
 
+/// A vector for each token of a chunk. g++ clears such an array with a string instruction, which is slow to start.
+template <class Real>
+ATTILE_INLINE void clear_chunk(Vec<Real>* vectors) {
+  ATTILE_UNROLL
+  for (Index i = 0; i < chunk_tokens; ++i) vectors[i] = rounded(Vec<Real>{});
+}
+
 /// to[i] is the sum of vector i's lanes, for a chunk's worth of vectors, which are overwritten.
 template <class Real>
 ATTILE_INLINE void sum_each_of_chunk(Vec<Real>* vectors, Real* to) {
@@ -29,7 +36,8 @@ void map_features(FeatureMap map, const ScratchRows<Real>& x) {
   using V = Vec<Real>;
   const auto [data, rows, columns, step] = x;
   if (map == FeatureMap::unit_length) {
-    V squares[chunk_tokens] = {};
+    V squares[chunk_tokens];
+    clear_chunk<Real>(squares);
     for (Index row = 0; row < rows; ++row) {
       V sum{};
       for (const Real *at = data + row * step, *end = at + columns; at < end; at += lanes<Real>)
@@ -58,7 +66,8 @@ void normalizers(const ScratchRows<Real>& queries, const Real* keys, const Real*
                  Real* factors) {
   using V = Vec<Real>;
   const auto [data, rows, columns, step] = queries;
-  V dots[chunk_tokens] = {};
+  V dots[chunk_tokens];
+  clear_chunk<Real>(dots);
   for (Index i = 0; i < columns; i += lanes<Real>) {
     const V past = load(key_sums + i);
     V recent{};

@@ -35,11 +35,14 @@ class RecurrenceCall {
     if (q.shape[0] != k.shape[0] || v.shape[0] != k.shape[0]) refuse_shapes("their batch sizes differ");
     if (q.shape[3] != k.shape[3]) refuse_shapes("the first two differ in dim");
     if (v.shape[2] != k.shape[2]) refuse_shapes("the last two differ in tokens");
+    if (std::max({q.shape[1], v.shape[1], k.shape[3], v.shape[3]}) > max_size) {
+      refuse_shapes("heads and dims are limited to 65536");
+    }
     const auto is_multiple = [&](Index count) {
       return count == heads || (0 < heads && heads < count && count % heads == 0);
     };
     if (!is_multiple(q.shape[1]) || !is_multiple(v.shape[1]) || (q.shape[1] != heads && v.shape[1] != heads)) {
-      refuse_shapes("the heads must be equal, but that the first or the last may have a multiple of the others'");
+      refuse_shapes("their heads must be equal, except that either the first or the last may have a multiple");
     }
   }
 
@@ -132,6 +135,8 @@ class RecurrenceCall {
   [[noreturn]] void refuse(std::initializer_list<MessagePart> cause) const { fail(names_.function, cause); }
 
  private:
+  static constexpr Index max_size = 65'536;  ///< so that no size of scratch can overflow
+
   MessagePart given(const Shape<4>& shape) const { return given(shape, rank_); }
   static MessagePart given(const Shape<4>& shape, std::size_t rank) { return {shape.data() + 4 - rank, rank}; }
 

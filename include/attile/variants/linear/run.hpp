@@ -57,11 +57,11 @@ class RecurrencePlan {
   Index down_ = 1, across_ = 1;
 };
 
-/// Multiply-adds, for Team. Moving an element of a state counts as 16, which is all that one token does.
+/// Multiply-adds, for Team. Moving an element of a state counts as 6, which is all that one token does.
 inline double work_of(const RecurrenceJob& job) {
   const auto size = [](Index count) { return static_cast<double>(count); };
   const double products = size(job.k.shape[2]) * (1 + job.delta) + size(job.q.shape[2]) * size(job.queries_for_a_key());
-  return size(job.v.shape[0]) * size(job.v.shape[1]) * size(job.dim()) * size(job.v.shape[3]) * (16 + products);
+  return size(job.v.shape[0]) * size(job.v.shape[1]) * size(job.dim()) * size(job.v.shape[3]) * (6 + products);
 }
 
 inline namespace ATTILE_BUILD {
@@ -69,7 +69,7 @@ inline namespace ATTILE_BUILD {
 /// Already checked.
 template <class Real>
 void run_recurrence(RecurrenceJob job, const Threading& threading) {
-  if (job.k.shape[0] == 0 || job.k.shape[1] == 0) return;
+  if (job.out.empty() && job.state.empty() && job.key_sums.empty()) return;
   const Isa isa = active_isa();
   const Index most_states = RecurrencePlan::most_states(job, sizeof(Real));
   Arena sizing;
