@@ -45,12 +45,11 @@ Matrix attention(const Matrix& X, Index& steps) {
   return attile::attention(X * weight(0), X, X, {.causal = true, .threads = 1});
 }
 
-/// Dyes the first token with NaN, which stains whatever is computed from it, and stacks layers until the last is
-/// stained.
+/// Dyes the first token with NaN, which stains all that is computed from it, and stacks layers until the last has it.
 Index path_length(const Layer& layer, Matrix X) {
   Index steps = 0;
   X(0, 0) = std::nan("");
-  while (!X.bottomRows(1).hasNaN()) X = layer.run(X, steps);
+  while (!X.bottomRows(1).hasNaN() && steps < 2 * tokens) X = layer.run(X, steps);
   return steps;
 }
 

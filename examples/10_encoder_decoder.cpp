@@ -1,7 +1,7 @@
 // A whole encoder-decoder, which translates a little English into French.
 //
 // The encoder reads the source. The decoder writes the target a word at a time, looking back at its own words with
-// causal attention and across at the source with cross-attention. The library trains the weights, in a moment; the
+// causal attention and across at the source with cross-attention. The library first trains the weights; the
 // model that then uses them is written out here, from the parts in the earlier examples.
 #include <attile/layers/backward.hpp>
 #include <attile/training/adamw.hpp>
@@ -114,8 +114,9 @@ int main() {
   heading("Train on every sentence like \"the black cat chases the grey wolf\", except that one");
   const Index unseen = 72;
   const attile::BlockConfig layer{.attention = {.heads = heads}};
-  attile::Transformer model(
-      {.width = width, .encoder_layers = 1, .decoder_layers = 1, .layer = layer, .vocabulary = end + 1}, /*init=*/1);
+  const attile::TransformerConfig config{
+      .width = width, .encoder_layers = 1, .decoder_layers = 1, .layer = layer, .vocabulary = std::ssize(vocabulary)};
+  attile::Transformer model(config, attile::Init(/*seed=*/1));
   train(model, unseen);
 
   heading("Encode the source, once");
