@@ -10,13 +10,12 @@ from pathlib import Path
 
 import linear_torch as prompts
 import torch
+from compare_forms import keep_freed_memory, time_attile, time_forms
 from forms import Arrays, Forms
 from linear_torch import Ways, features, grouped, tokens_first, unit
 from torch import Tensor
 from transformers.models.mamba2 import modeling_mamba2 as mamba2
 from transformers.models.qwen3_next import modeling_qwen3_next as qwen3_next
-
-from compare import keep_freed_memory, time_attile, time_forms
 
 # How a step multiplies a row by its state. Eagerly a product is faster; compiled, a sum fuses with the update.
 Read = Callable[[Tensor, Tensor], Tensor]
