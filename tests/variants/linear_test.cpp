@@ -146,23 +146,24 @@ TEST(Linear, PaddingIsAbsent) {
   });
 }
 
+void write_features(const Problem& p, const Floats& x, Index token, Tensor<double, 1>& to) {
+  std::copy_n(&x(0, 0, token, 0), to.size(), to.begin());
+  const double length = std::sqrt(std::inner_product(to.begin(), to.end(), to.begin(), 1e-6));
+  for (double& value : to) {
+    if (p.is_delta()) value /= length;
+    if (p.kind == Kind::kernelised) value = value > 0 ? value + 1 : std::exp(value);
+  }
+}
+
 /// Row i of the parallel form, in double: every earlier token's weight, from a walk back to the first. For the delta
 /// rule, the query passes through each token's transition on the way.
 Tensor<double, 1> parallel_row(const Problem& p, Index i) {
   const Index dim = p.q.shape(3);
-  const auto features = [&](const Floats& x, Index token, double* to) {
-    double squares = 1e-6;
-    for (Index c = 0; c < dim; ++c) squares += double{x(0, 0, token, c)} * x(0, 0, token, c);
-    for (Index c = 0; c < dim; ++c) {
-      to[c] = x(0, 0, token, c) / (p.is_delta() ? std::sqrt(squares) : 1);
-      if (p.kind == Kind::kernelised) to[c] = to[c] > 0 ? to[c] + 1 : std::exp(to[c]);
-    }
-  };
   Tensor<double, 1> out({p.v.shape(3)}), query({dim}), key({dim});
-  features(p.q, i, query.data());
+  write_features(p, p.q, i, query);
   double total = 1e-6;
   for (Index j = i; j >= 0; --j) {
-    features(p.k, j, key.data());
+    write_features(p, p.k, j, key);
     double weight = std::inner_product(query.begin(), query.end(), key.begin(), 0.0), decay = 1;
     if (p.kind == Kind::scan || p.is_delta()) weight *= p.rate(0, 0, j, 0);
     if (p.kind == Kind::scan) decay = std::exp(double{p.rate(0, 0, j, 0)} * p.a(0));

@@ -51,6 +51,7 @@ inline Tensor<double, 4> each_linear_head(const Tensor<double, 4>& q, const Tens
   if (options.state) detail::fail("reference", {"the formulas of the linear family take no state"});
   const Index heads = std::max(q.shape(1), v.shape(1));
   Tensor<double, 4> out({q.shape(0), heads, q.shape(2), v.shape(3)});
+  if (out.empty()) return out;
   detail::for_each_index(Shape<2>{q.shape(0), heads}, [&](const Shape<2>& at) {
     const auto real = [&](const Tensor<double, 4>& x, const std::vector<Index>& lengths) {
       const Index length = lengths.empty() ? x.shape(2) : lengths.at(std::size_t(at[0]));
