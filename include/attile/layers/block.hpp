@@ -84,7 +84,8 @@ class Block : public detail::SequenceLayer<Block> {
       const detail::Spare<Options> cross;
       complete_cross(*cross, options, context);
       step(*hidden, cross_attention_norm, [&](const View<T, 3>& to, const detail::Tokens<T>& input) {
-        cross_attention->run_cross(to, input, x, *cross, context.source, layer);
+        cross_attention->run_cross(to, input, x, *cross, context.source, layer,
+                                   detail::watch_of(context, options.key_starts, layer));
       });
     }
     step(out, feed_forward_norm,

@@ -1,7 +1,9 @@
-// What a layer with attention may be given beside its input: a cache of earlier tokens, and a source to attend to.
+// What a layer with attention may be given beside its input: a cache of earlier tokens, a source to attend to, and
+// an observer.
 #pragma once
 
 #include "attile/cache/attend.hpp"
+#include "attile/layers/observer.hpp"
 #include "attile/layers/stack_cache.hpp"
 
 namespace attile {
@@ -96,6 +98,21 @@ struct Context {
   /// The options of a decoder's cross-attention: the source's lengths or mask. Unless these say otherwise, the
   /// queries lie as they do for self-attention, and the threads are the same.
   Options cross = {};
+  /// Is shown each attention, after it has run.
+  Observer* observer = nullptr;
 };
+
+namespace detail {
+
+/// For one layer of the context's cache. `starts` is the left padding of x.
+inline Watch watch_of(const Context& context, std::span<const Index> starts = {}, std::size_t layer = 0) {
+  return {context.observer,
+          {.kind = context.source ? AttentionKind::decoder : AttentionKind::self,
+           .cache = context.cache ? &context.cache.layers()[layer] : nullptr,
+           .sequences = context.sequences,
+           .query_starts = starts}};
+}
+
+}  // namespace detail
 
 }  // namespace attile

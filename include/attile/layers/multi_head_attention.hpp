@@ -101,7 +101,7 @@ class MultiHeadAttention : public detail::SequenceLayer<MultiHeadAttention> {
     if (!context.source) return run_self(out, x, {}, options, context, 0);
     if (context.cache)
       detail::fail(name, {"cross-attention takes no cache; project_source() keeps its keys and values"});
-    run_cross(out, x, {}, options, context.source, 0);
+    run_cross(out, x, {}, options, context.source, 0, detail::watch_of(context));
   }
 
   /// out = attention over x and the cache, + residual. With an `out` of no width, it only appends to the cache.
@@ -143,6 +143,8 @@ class MultiHeadAttention : public detail::SequenceLayer<MultiHeadAttention> {
     } else {
       attention_into(split_heads(*attended, heads), q, k, v, *options);
     }
+    detail::watch_of(context, {}, layer)
+        .show(this, true, q, context.cache ? detail::AnyView() : k, split_heads(*attended, heads), *options);
     output.run(out, *attended, threading, residual);
   }
 
@@ -150,7 +152,7 @@ class MultiHeadAttention : public detail::SequenceLayer<MultiHeadAttention> {
   template <class T>
   ATTILE_FOR_THIS_BUILD void run_cross(const View<T, 3>& out, const detail::Tokens<T>& x,
                                        const detail::AnyView& residual, const Options& given, const Source& source,
-                                       std::size_t layer) const {
+                                       std::size_t layer, const detail::Watch& watch = {}) const {
     const Threading threading = detail::threading_of(given);
     const detail::AnyView& from = source.any_view();
     const Shape<3> shape{from.shape[1], from.shape[2], from.shape[3]};
@@ -176,6 +178,7 @@ class MultiHeadAttention : public detail::SequenceLayer<MultiHeadAttention> {
     combine(*options, given, false);
     attention_into(split_heads(*attended, heads), split_heads(detail::Tokens<T>(*q), heads), kv.slice(1, 0, kv_heads),
                    kv.slice(1, kv_heads, 2 * kv_heads), *options);
+    watch.show(this, false, split_heads(*q, heads), kv.slice(1, 0, kv_heads), split_heads(*attended, heads), *options);
     output.run(out, *attended, threading, residual);
   }
 

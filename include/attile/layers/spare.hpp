@@ -12,7 +12,10 @@ inline void release(Options& options) {
   options.bias = {};
   options.score_rule = {};
 }
-inline void release(Context& context) { release(context.cross); }
+inline void release(Context& context) {
+  release(context.cross);
+  context.observer = nullptr;
+}
 
 /// A value that this thread keeps from call to call, so that the vectors in it keep their memory. It holds whatever
 /// the last borrower left. Borrowers may nest.

@@ -45,25 +45,26 @@ class Transformer {
   /// the lengths, starts and any mask over keys alone in `source_options`.
   template <Array S, Array X>
   ATTILE_FOR_THIS_BUILD auto operator()(const S& source, const X& target, const Options& source_options = {},
-                                        const Options& target_options = {}) const {
+                                        const Options& target_options = {}, Observer* observer = nullptr) const {
     const detail::Input<X> input(target);
     auto out = detail::make_like<X>(input.view().shape());
-    forward_into(out, source, input.view(), source_options, target_options);
+    forward_into(out, source, input.view(), source_options, target_options, observer);
     return out;
   }
 
   template <Writable Out, Array S, Array X>
   ATTILE_FOR_THIS_BUILD void forward_into(Out&& out, const S& source, const X& target,
-                                          const Options& source_options = {},
-                                          const Options& target_options = {}) const {
+                                          const Options& source_options = {}, const Options& target_options = {},
+                                          Observer* observer = nullptr) const {
     const detail::Input<S> input(source);
     detail::check_width(name, "source", input.view().shape(), encoder.width());
     const auto from = input.view().template with_rank<3>();
     const detail::Activations<ScalarOf<S>> memory(from.shape(), encoder.width());
-    encoder.forward_into(*memory, from, source_options);
+    encoder.forward_into(*memory, from, source_options, {.observer = observer});
 
     const detail::Spare<Context> context;
     context->source = *memory;
+    context->observer = observer;
     see_source(context->cross, source_options);
     decoder.forward_into(out, target, target_options, *context);
   }
@@ -88,10 +89,10 @@ class Transformer {
   /// From ids to [(batch,) target tokens, vocabulary].
   template <Element T = float, TokenIds Ids>
   ATTILE_FOR_THIS_BUILD auto logits(const Ids& source, const Ids& target, const Options& source_options = {},
-                                    const Options& target_options = {}) const {
-    return words().logits(
-        (*this)(embed<T>(source, source_options), embed<T>(target, target_options), source_options, target_options),
-        detail::threading_of(target_options));
+                                    const Options& target_options = {}, Observer* observer = nullptr) const {
+    return words().logits((*this)(embed<T>(source, source_options), embed<T>(target, target_options), source_options,
+                                  target_options, observer),
+                          detail::threading_of(target_options));
   }
 
   /// Sets what cross-attention must know of the source.

@@ -52,9 +52,10 @@ struct Bert {
   }
 
   /// The last layer's output, [tokens, width]. The ids are one sequence, or with Options::packed, several.
-  Tensor<float, 2> hidden(List<Index> ids, List<Index> types = {}, const Options& options = {}) const {
+  Tensor<float, 2> hidden(List<Index> ids, List<Index> types = {}, const Options& options = {},
+                          Observer* observer = nullptr) const {
     Tensor<float, 2> x = inputs(ids, types, options);
-    encoder.forward_into(x, x, options);
+    encoder.forward_into(x, x, options, {.observer = observer});
     return x;
   }
 

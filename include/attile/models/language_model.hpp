@@ -28,10 +28,10 @@ struct LanguageModel {
   }
 
   /// The encoder's output, [tokens, width], to be the decoder's Context::source.
-  Tensor<float, 2> encode(List<Index> ids, const Options& options = {}) const {
+  Tensor<float, 2> encode(List<Index> ids, const Options& options = {}, Observer* observer = nullptr) const {
     if (!encoder) detail::fail("LanguageModel::encode", {"this model has no encoder"});
     Tensor<float, 2> x = words(detail::view_of_ids(ids), detail::threading_of(options));
-    encoder->forward_into(x, x, options);
+    encoder->forward_into(x, x, options, {.observer = observer});
     return x;
   }
 

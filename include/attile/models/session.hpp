@@ -23,6 +23,8 @@ struct SessionOptions {
   /// For tokens that are fed one at a time.
   std::optional<EarlyExit> early_exit = {};
   Threading threading = {};
+  /// Is shown the attention of the encoder and of every token that is fed.
+  Observer* observer = nullptr;
 };
 
 inline namespace ATTILE_BUILD {
@@ -44,7 +46,8 @@ class Session {
     if (source.empty() == model.encoder.has_value()) {
       detail::fail("Session", {source.empty() ? "the encoder needs at least one token" : "this model has no encoder"});
     }
-    if (model.encoder) source_ = model.decoder.project_source(model.encode(source, call()), options.threading);
+    if (model.encoder)
+      source_ = model.decoder.project_source(model.encode(source, call(), options.observer), options.threading);
     id_ = cache_.add_sequence();
   }
   explicit Session(const LanguageModel&& temporary, const SessionOptions& options = {},
@@ -60,7 +63,10 @@ class Session {
     if (ids.empty()) detail::fail("Session::feed", {"ids is empty"});
     detail::check_ids("Session::feed", ids, model_->words.rows());
     model_->check_length(length() + std::ssize(ids));
-    const Context context{.cache = cache_, .sequences = {id_}, .source = model_->encoder ? Source(source_) : Source()};
+    const Context context{.cache = cache_,
+                          .sequences = {id_},
+                          .source = model_->encoder ? Source(source_) : Source(),
+                          .observer = options_.observer};
 
     const std::size_t chunk =
         must_stay_whole(ids.size()) ? ids.size() : static_cast<std::size_t>(options_.chunk_tokens);
@@ -90,6 +96,7 @@ class Session {
   /// Only fills the cache. Of the last layer that takes just the keys and values, which is what an exit leaves it.
   template <class T>
   void remember(Tensor<T, 2> x, const Context& context) const {
+    if (context.observer) return model_->decoder.forward_into(x, x, call(), context);  // which wants every layer
     const auto share_done = [&](Index done) { return done == depth() - 1 ? 1.0 : 0.0; };
     model_->decoder.forward_until(x, x, share_done, 1, call(), context);
   }

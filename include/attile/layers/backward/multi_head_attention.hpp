@@ -38,6 +38,8 @@ class SavedAttention {
     attended_ = call.keep(x.shape(), queries);
     attention_into(heads(layer, attended_), heads(layer, projected_.q), heads(layer, projected_.k),
                    heads(layer, projected_.v), *options, state_);
+    call.watch.show(&layer, is_self_, heads(layer, projected_.q), heads(layer, projected_.k), heads(layer, attended_),
+                    *options);
     linear_forward({plain(name, layer.output, queries, out.shape(2))}, out, attended_, threading, residual);
   }
 

@@ -57,7 +57,7 @@ class ActivationStore {
   std::size_t next_ = 0;
 };
 
-/// Backward gets the same one as forward did, with the last two filled in.
+/// Backward gets the same one as forward did, with `d_source` and `extras` filled in, and no `watch`.
 template <class T>
 struct TrainingCall {
   ActivationStore* store;
@@ -66,6 +66,7 @@ struct TrainingCall {
   const Context* context;
   View<T, 3> d_source = {};  ///< added to by each cross-attention
   ExtraGradients<Accumulator<T>> extras = {};
+  Watch watch = {};
 
   Threading threading() const { return threading_of(*options); }
   View<T, 3> keep(const Shape<3>& like, Index width) const { return store->take<T>(like, width); }

@@ -88,7 +88,8 @@ class Tape : public detail::Recording<T> {
     detail::check_width(detail::tape_forward, "x", x.shape(), widths[0]);
     options_ = options;
     context_ = context;
-    const detail::TrainingCall<T> call = this->call(options_, context_);
+    detail::TrainingCall<T> call = this->call(options_, context_);
+    call.watch = is_attention ? detail::watch_of(context_) : detail::watch_of(context_, options_.key_starts);
     const View<T, 3> kept = real_queries().copy(this->keep(x.shape()), x, call.threading());
     d_source_ = {};
     if (context.source) keep_source(x.shape(0), call.threading());

@@ -13,7 +13,7 @@ class Tape<Transformer, T> : public detail::Recording<T> {
   /// Given ids, as model.logits(...): padding holds any id in the table. Given embedded arrays, as model(...).
   template <Array S, Array X>
   auto forward(const Transformer& model, const S& source, const X& target, const Pass& pass = {},
-               const Options& source_options = {}, const Options& target_options = {}) {
+               const Options& source_options = {}, const Options& target_options = {}, Observer* observer = nullptr) {
     static_assert(std::same_as<ScalarOf<S>, ScalarOf<X>> && (TokenIds<X> || std::same_as<ScalarOf<X>, T>),
                   "attile::Tape: source and target must both be ids, or both have the tape's element type");
     const detail::Input<S> sources(source);
@@ -26,7 +26,7 @@ class Tape<Transformer, T> : public detail::Recording<T> {
     prepare(target_, target_options, 1);
     take(model, source_, sources.view().template with_rank<rank>());
     take(model, target_, targets.view().template with_rank<rank>());
-    return detail::as_rank<rank_of<X> + 3 - rank>(run(model));
+    return detail::as_rank<rank_of<X> + 3 - rank>(run(model, observer));
   }
 
   /// Adds to `gradients`. The gradient of logits is read where it lies, and must be zero on padding.
@@ -90,7 +90,7 @@ class Tape<Transformer, T> : public detail::Recording<T> {
     if (dropout.probability > 0) detail::drop<Accumulator<T>>(side.x, side.x, {}, dropout, threading);
   }
 
-  View<T, 3> run(const Transformer& model) {
+  View<T, 3> run(const Transformer& model, Observer* observer) {
     if (source_.x.shape(0) != target_.x.shape(0)) {
       detail::fail(detail::tape_forward, {"source is ", source_.x.shape(), " and target is ", target_.x.shape(),
                                           ", but their batches must be equal"});
@@ -101,10 +101,16 @@ class Tape<Transformer, T> : public detail::Recording<T> {
     }
     View<T, 3> result = target_.out;
     if (from_ids_) result = this->keep(detail::with_width(result.shape(), model.words().rows()));
-    source_.saved.forward(model.encoder, source_.out, source_.x, call_for(source_));
+    const auto run_side = [&](const Stack& stack, Side& side) {
+      side.context.observer = observer;
+      detail::TrainingCall<T> call = call_for(side);
+      call.watch = detail::watch_of(side.context, side.options.key_starts);
+      side.saved.forward(stack, side.out, side.x, call);
+    };
+    run_side(model.encoder, source_);
     target_.context.source = source_.out;
     Transformer::see_source(target_.context.cross, source_.options);
-    target_.saved.forward(model.decoder, target_.out, target_.x, call_for(target_));
+    run_side(model.decoder, target_);
     if (from_ids_) {
       detail::linear_forward(
           {Linear::projection(Transformer::name, model.words().weight, {}, target_.out.shape(2), result.shape(2))},
