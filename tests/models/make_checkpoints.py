@@ -111,6 +111,26 @@ def rope_scalings(folder):
         write(folder / f"{name}.safetensors", outputs(model))
 
 
+def attentions(name, model_class):
+    """What output_attentions gives for the ids of expected.safetensors, each as [heads, queries, keys]."""
+    model = model_class.from_pretrained(ROOT / name, attn_implementation="eager").double()
+    given = {key: x[None] for key, x in load_file(ROOT / name / "expected.safetensors").items()}
+    if model.config.is_encoder_decoder:
+        out = model(given["ids"], decoder_input_ids=given["target"], output_attentions=True)
+        kinds = {"self": out.encoder_attentions, "decoder": out.decoder_attentions, "cross": out.cross_attentions}
+    else:
+        kinds = {"self": model(given["ids"], token_type_ids=given.get("types"), output_attentions=True).attentions}
+    found = {f"{kind}.{i}": x[0].contiguous() for kind, layers in kinds.items() for i, x in enumerate(layers)}
+    write(ROOT / name / "attentions.safetensors", found)
+
+
+def all_attentions():
+    attentions("bert", hf.BertForMaskedLM)
+    attentions("gpt2", hf.GPT2LMHeadModel)
+    attentions("t5", hf.T5ForConditionalGeneration)
+    attentions("mistral", hf.MistralForCausalLM)
+
+
 def torch_modules():
     tensors = {}
 
@@ -149,6 +169,7 @@ def main():
     qwen = hf.Qwen2Config(**LLAMA, use_sliding_window=True, sliding_window=7, max_window_layers=1)
     checkpoint("qwen2", hf.Qwen2ForCausalLM(qwen), torch.bfloat16)
     torch_modules()
+    all_attentions()
 
 
 if __name__ == "__main__":
