@@ -4,6 +4,8 @@
 #include <chrono>
 #include <iostream>
 
+#include "inspection.hpp"
+
 namespace {
 
 using attile::Index;
@@ -18,6 +20,8 @@ Each line of the input is a request, which may set "threads". The last line of i
   {"generate": [ids]}, with any of max_tokens, temperature, top_k, top_p, seed, end_ids, cache, bfloat16_prefill and
     exit_threshold
   {"forward": [ids], "save": "out.safetensors"}, and for T5, "source": [ids]
+  {"inspect": [ids]}, and for T5, "target": [ids]; with any of "page": "out.html", title, labels, target_labels,
+    "save": "weights.safetensors", layers, heads, "pairs": [[[first, last], [first, last]], ...], temperature, gradients
 )";
 
 void answer(const Json& line) { std::cout << line << std::endl; }
@@ -86,11 +90,14 @@ void serve(const attile::LanguageModel& model, const Json& request) {
 }
 
 template <class Model>
-void serve_all(const Model& model, bool has_encoder) {
+void serve_all(const Model& model, bool has_encoder, const Json& start_id = {}) {
   Index bytes = 0;
   attile::for_each_parameter(model, [&](const std::string& /*name*/, const auto& part) { bytes += part.bytes(); });
-  answer({{"weight_bytes", bytes}, {"has_encoder", has_encoder}});
-  for (std::string line; std::getline(std::cin, line);) serve(model, Json::parse(line));
+  answer({{"weight_bytes", bytes}, {"has_encoder", has_encoder}, {"start_id", start_id}});
+  for (std::string line; std::getline(std::cin, line);) {
+    const Json request = Json::parse(line);
+    request.contains("inspect") ? answer(Inspection(request).run(model)) : serve(model, request);
+  }
 }
 
 }  // namespace
@@ -108,7 +115,7 @@ int main(int argc, char** argv) try {
     serve_all(attile::load_bert(arguments[0], options), true);
   } else {
     const attile::LanguageModel model = attile::load_language_model(arguments[0], options);
-    serve_all(model, model.encoder.has_value());
+    serve_all(model, model.encoder.has_value(), model.encoder ? Json(model.start_id) : Json());
   }
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

@@ -1,4 +1,4 @@
-"""From text to generated text, or to embeddings. Hugging Face's tokenizers make the ids, and attile runs the model."""
+"""From text to generated text, embeddings or the viewer. Hugging Face's tokenizers make the ids, and attile runs."""
 
 import argparse
 import json
@@ -11,6 +11,7 @@ import numpy as np
 from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
 
+import view
 from model_runner import Runner, fetch
 
 TYPES = ["float32", "bfloat16", "float16", "int8"]
@@ -119,6 +120,11 @@ def main() -> None:
     command.set_defaults(run=embed)
     command.add_argument("texts", nargs="+", type=utf8)
     command.add_argument("--save", type=Path, metavar="FILE.npy", help="write the embeddings here")
+
+    command = commands.add_parser("view", parents=[shared])
+    command.set_defaults(run=lambda args, folder, runner: view.view(args, load_tokenizer(folder), runner))
+    command.add_argument("text", type=utf8)
+    view.add_arguments(command)
 
     args = parser.parse_args()
     folder = fetch(args.model)

@@ -1,5 +1,6 @@
-"""Checks real models against Transformers: hidden states, logits, 64 greedy tokens, and the memory that loading takes.
+"""Checks real models against Transformers: hidden states, logits, attention weights and 64 greedy tokens.
 
+It also checks the memory that loading takes, the diagnostics, and the commands.
 Needs examples/models on PYTHONPATH, and Linux for the memory.
 """
 
@@ -8,6 +9,7 @@ import re
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 import torch
@@ -29,6 +31,7 @@ TEXT = (
     "watched the ships pass in the dark. In the morning he wrote their names in a book, walked down to the village, "
     "and bought bread from the baker, who always asked him about the weather. One winter night"
 )
+CAT = "The cat sat on the mat because it was tired"
 STEPS = 64
 PROGRAM_BYTES = 12 << 20  # the code, the libraries, the parsed header, and pages that the system maps ahead
 
@@ -62,12 +65,23 @@ def check_memory(runner, model):
 
 def outputs(model, ids, target):
     if model.config.is_encoder_decoder:
-        out = model(ids, decoder_input_ids=target, output_hidden_states=True)
+        out = model(ids, decoder_input_ids=target, output_hidden_states=True, output_attentions=True)
         found = {"encoded": out.encoder_last_hidden_state, "hidden": out.decoder_hidden_states[-1]}
+        kinds = {"self": out.encoder_attentions, "decoder": out.decoder_attentions, "cross": out.cross_attentions}
     else:
-        out = model(ids, output_hidden_states=True)
+        out = model(ids, output_hidden_states=True, output_attentions=True)
         found = {"hidden": out.hidden_states[-1]}
+        kinds = {"self": out.attentions}
+    found |= {f"{kind} attention": torch.stack(layers, 1) for kind, layers in kinds.items()}
     return {name: x[0] for name, x in (found | ({"logits": out.logits} if "logits" in out else {})).items()}
+
+
+def captured(runner, ids, target, scratch):
+    """Each kind of attention as [layers, heads, queries, keys]."""
+    runner.ask(inspect=ids[0].tolist(), target=target[0].tolist(), save=str(scratch))
+    layers = load_file(scratch)
+    counts = Counter(name.split(".")[0] for name in layers)
+    return {f"{kind} attention": torch.stack([layers[f"{kind}.{i}"] for i in range(n)]) for kind, n in counts.items()}
 
 
 def check_greedy(runner, model, ids):
@@ -97,10 +111,20 @@ def check_embeddings(runner, model, tokenizer, unit_length):
     compare("embeddings", ours, pooled(torch.float32), pooled(torch.float64))
 
 
+def check_diagnosis(runner, model, ids, target):
+    """Quiet as it is, gradients and all; saturated with its scores times sqrt(head_dim), as if the scale were gone."""
+    request = {"inspect": ids[0].tolist(), "target": target[0].tolist()}
+    healthy = runner.ask(**request, gradients=True)["report"]
+    report(healthy.startswith("Nothing is wrong") and "gradients" in healthy, f"diagnosis: {healthy.strip()}")
+    head_dim = getattr(model.config, "d_kv", model.config.hidden_size // model.config.num_attention_heads)
+    unscaled = runner.ask(**request, temperature=head_dim**-0.5)["report"]
+    report(unscaled.startswith("Saturation"), f"without the scale: {unscaled.split('.')[0]}")
+
+
 def check(program, name, scratch):
     print(name, flush=True)
     folder = fetch(name)
-    model = MODELS[name].from_pretrained(folder)
+    model = MODELS[name].from_pretrained(folder, attn_implementation="eager")
     tokenizer = hf.AutoTokenizer.from_pretrained(folder)
     ids = target = tokenizer(TEXT, return_tensors="pt").input_ids
     with Runner(program, folder) as runner:
@@ -111,13 +135,15 @@ def check(program, name, scratch):
             target = tokens if model.config.is_encoder_decoder else ids
         runner.ask(forward=target[0].tolist(), source=ids[0].tolist(), save=str(scratch))
         ours, single, double = load_file(scratch), outputs(model, ids, target), outputs(model.double(), ids, target)
+        ours |= captured(runner, ids, target, scratch)
         for key in double:
             compare(key, ours[key], single[key], double[key])
+        check_diagnosis(runner, model, ids, target)
         if model.config.model_type == "bert":
             check_embeddings(runner, model, tokenizer, (folder / "modules.json").exists())
 
 
-def check_commands(program):
+def check_commands(program, page):
     script = Path(__file__).parents[2] / "examples/models/text.py"
     for words, arguments in [
         ("Paris", ["generate", "HuggingFaceTB/SmolLM2-135M-Instruct", "What is the capital of France?"]),
@@ -126,6 +152,8 @@ def check_commands(program):
             ["generate", "google-t5/t5-small", "translate English to German: The house is wonderful."],
         ),
         ("1.000  猫 <b> $x  |  猫 <b> $x", ["embed", "sentence-transformers/all-MiniLM-L6-v2", *["猫 <b> $x"] * 2]),
+        ("      8    10   0.880", ["view", "google-bert/bert-base-uncased", CAT, "--pair", "it", "cat", "--out", page]),
+        ("Nothing is wrong in 144 heads", ["view", "google-t5/t5-small", "猫 </script> 🐈", "--out", page]),
     ]:
         out = subprocess.run([sys.executable, script, program, *arguments], capture_output=True, text=True)
         report(
@@ -143,9 +171,9 @@ def main():
     with tempfile.TemporaryDirectory() as folder, torch.no_grad():
         for name in filter(re.compile(args.only).search, MODELS):
             check(args.program, name, Path(folder, "out.safetensors"))
-    if re.search(args.only, "commands"):
-        print("commands")
-        check_commands(args.program)
+        if re.search(args.only, "commands"):
+            print("commands")
+            check_commands(args.program, Path(folder, "page.html"))
     sys.exit(f"{len(failures)} checks failed" if failures else 0)
 
 
