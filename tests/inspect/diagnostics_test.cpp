@@ -17,7 +17,8 @@ using Batch = View<const float, 3>;
 constexpr float not_a_number = std::numeric_limits<float>::quiet_NaN();
 
 /// From the whole matrices, in double.
-HeadMeasures plain_measures(const View<const float, 2>& scores, Index first_position) {
+HeadMeasures plain_measures(const View<const float, 2>& scores, const View<const float, 2>& products,
+                            Index first_position) {
   HeadMeasures sums{.lowest_score = 1e300, .highest_score = -1e300};
   for (Index i = 0; i < scores.shape(0); ++i, ++sums.rows) {
     double keys = 0, sum = 0, squares = 0, total = 0, largest = 0;
@@ -25,7 +26,10 @@ HeadMeasures plain_measures(const View<const float, 2>& scores, Index first_posi
     for (Index j = 0; j < scores.shape(1); ++j) {
       const double score = scores(i, j), weight = std::exp(score) / total;
       if (weight == 0) continue;
-      ++keys, sum += score, squares += score * score;
+      const double product = products(i, j);
+      ++keys;
+      sum += product;
+      squares += product * product;
       sums.lowest_score = std::min(sums.lowest_score, score);
       sums.highest_score = std::max(sums.highest_score, score);
       sums.entropy -= weight * std::log(weight);
@@ -42,8 +46,11 @@ HeadMeasures plain_measures(const View<const float, 2>& scores, Index first_posi
 TEST(Diagnostics, MeasuresAreThoseOfTheWholeMatrix) {
   const auto q = randn<float>({4, 101, 24}, 1), k = randn<float>({2, 157, 24}, 2);
   for (Options options :
-       {Options{}, {.causal = true, .window = Window::last(40), .alibi_slopes = {0, 0.1F, 0.2F, 0.3F}, .scale = 0.7}}) {
-    const auto scores = attention_scores(q, k, options);
+       {Options{},
+        {.causal = true, .window = Window::last(40), .alibi_slopes = {0, 0.1F, 0.2F, 0.3F}, .scale = 0.7},
+        {.score_rule = [](float score, int, int head, int i, int j) { return score - float(head * (i + j)) / 64; },
+        .softcap = 2}}) {
+    const auto scores = attention_scores(q, k, options), products = attention_scores(q, k, options, ScoreStage::capped);
     for_each_backend([&] {
       options.threads = 1;
       const std::vector<HeadMeasures> heads = measure_heads(q, k, options);
@@ -51,7 +58,7 @@ TEST(Diagnostics, MeasuresAreThoseOfTheWholeMatrix) {
       ASSERT_EQ(heads.size(), 4);
       EXPECT_EQ(measure_heads(q, k, options)[3].entropy, heads[3].entropy);
       for (const HeadMeasures& head : heads) {
-        const HeadMeasures sums = plain_measures(scores[head.head], 157 - 101);
+        const HeadMeasures sums = plain_measures(scores[head.head], products[head.head], 157 - 101);
         EXPECT_EQ(head.rows, 101);
         EXPECT_NEAR(head.lowest_score, sums.lowest_score, 1e-5);
         EXPECT_NEAR(head.highest_score, sums.highest_score, 1e-5);
@@ -64,7 +71,7 @@ TEST(Diagnostics, MeasuresAreThoseOfTheWholeMatrix) {
   }
 }
 
-TEST(Diagnostics, TakesExtremeScoresAndMasksWrittenAsBiases) {
+TEST(Diagnostics, TakesExtremeScoresAndLeavesBiasesOutOfTheSpread) {
   const auto q = randn<float>({8, 16}, 1), k = randn<float>({40, 16}, 2);
   Tensor<float, 2> bias({8, 40});
   bias.slice(1, 30, 40).fill(std::numeric_limits<float>::lowest());
@@ -73,8 +80,7 @@ TEST(Diagnostics, TakesExtremeScoresAndMasksWrittenAsBiases) {
     EXPECT_EQ(std::tuple(huge.entropy, huge.largest_weight, huge.non_finite_scores), std::tuple(0.0, 1.0, 0));
     EXPECT_GT(huge.score_spread, 1e6);
     EXPECT_EQ(measure_heads(q, k, {.key_lengths = {0}}).at(0).rows, 0);
-    EXPECT_NEAR(measure_heads(q, k, {.bias = bias}).at(0).score_spread,
-                measure_heads(q, k, {.key_lengths = {30}}).at(0).score_spread, 1e-5);
+    EXPECT_NEAR(measure_heads(q, k, {.bias = bias}).at(0).score_spread, measure_heads(q, k).at(0).score_spread, 1e-5);
   });
 }
 

@@ -113,7 +113,7 @@ class Capture final : public Observer {
               .first->second;
       kept.is_causal_ = call.options().causal && detail::entry(call.options().prefix_lengths, sequence.index, 0) == 0;
       const View<float, 3> to = kept.extend(heads, sequence.rows().begin, rows, sequence.pattern.keys().size());
-      detail::RowWalk(call, sequence, heads, rows).run([&](const detail::MeasuredRow& row) {
+      detail::RowWalk(call, sequence, heads, rows).run(/*finds_spreads=*/false, [&](const detail::MeasuredRow& row) {
         if (row.measures.visible > 0)
           write(&to(row.head_place, row.row_place, row.keys.begin), row, call.options().sinks);
       });

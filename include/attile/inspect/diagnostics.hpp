@@ -17,7 +17,7 @@ struct HeadMeasures {
 
   // Means over the rows.
   double visible_keys = 0;
-  double score_spread = 0;  ///< the standard deviation of a row's scores
+  double score_spread = 0;  ///< the standard deviation of a row's scores before any rule or bias
   double entropy = 0;       ///< in nats: 0 for one key, and ln(n) for n keys of equal weight
   double largest_weight = 0;
   double mean_distance = 0;  ///< in tokens, under the weights
@@ -88,7 +88,7 @@ class Diagnostics final : public Observer {
       const std::vector<Index> rows = selector_.rows_of(sequence);
       const detail::RowWalk walk(call, sequence, heads, rows);
       std::vector<HeadMeasures> of_tasks(static_cast<std::size_t>(walk.tasks()));
-      walk.run([&](const detail::MeasuredRow& row) {
+      walk.run(/*finds_spreads=*/true, [&](const detail::MeasuredRow& row) {
         detail::add_rows(of_tasks.data()[row.task], measures_of(row, given, sequence.queries));
       });
       for (Index task = 0; task < walk.tasks(); ++task) {
@@ -118,7 +118,7 @@ class Diagnostics final : public Observer {
              .lowest_score = found.lowest,
              .highest_score = found.highest,
              .visible_keys = double(found.visible),
-             .score_spread = found.spread,
+             .score_spread = row.spread,
              .entropy = found.entropy,
              .largest_weight = 1 / found.sum,
              .mean_distance = found.distance};

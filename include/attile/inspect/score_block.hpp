@@ -13,34 +13,43 @@ class ScoreBlock {
   /// A whole number of the kernels' panels on every instruction set.
   static constexpr Index max_rows = 48;
 
-  static Index bytes(const ObservedCall& call, const ObservedSequence& sequence, Index rows) {
-    return (call.options().score_rule ? 2 : 1) * rows * sequence.pattern.keys().end * Index{sizeof(float)};
+  /// Scores, products and one spare row.
+  static Index bytes(const ObservedSequence& sequence, Index rows) {
+    return (2 * rows + 1) * sequence.pattern.keys().end * Index{sizeof(float)};
   }
 
   /// `queries` are indices into the sequence's part of q.
-  ScoreBlock(const ObservedCall& call, const ObservedSequence& sequence, Index head, Range queries, std::byte* memory)
+  ScoreBlock(const ObservedCall& call, const ObservedSequence& sequence, Index head, Range queries, bool needs_products,
+             std::byte* memory)
       : call_(call),
         sequence_(sequence),
         head_(head),
         queries_(queries),
         keys_(reach_of(sequence.pattern, queries)),
-        scores_(reinterpret_cast<float*>(memory)) {
+        scores_(reinterpret_cast<float*>(memory)),
+        products_(scores_) {
     if (keys_.empty()) return;
+    const Options& given = call.options();
     const Spare<Options> options;
     set_positions(*options);
-    if (call.options().score_rule) {
-      compute_with_rule(*options);
-    } else {
-      set_biases_and_mask(*options);
-      compute(scores_, *options);
+    if (given.score_rule || (needs_products && (given.bias || !given.alibi_slopes.empty()))) {
+      products_ += queries.size() * keys_.end;
+      compute(products_, *options);
     }
-    if (call.options().block_mask) apply_block_mask();
+    // A rule must be given the whole call's indices. So the kernel then gives the biases alone, and the rule runs here.
+    if (given.score_rule) options->scale = options->softcap = options->clip = 0;
+    set_biases_and_mask(*options);
+    compute(scores_, *options);
+    if (given.score_rule) add_ruled_products();
+    if (given.block_mask) apply_block_mask();
   }
 
   /// Outside these, every key is hidden from every row.
   Range keys() const { return keys_; }
   /// One query's scores for keys().
   float* row(Index query) const { return scores_ + (query - queries_.begin) * keys_.end + keys_.begin; }
+  /// If they were asked for: the same before any rule or bias, where the score is visible.
+  const float* products(Index query) const { return products_ + (row(query) - scores_); }
 
  private:
   static Range reach_of(const Pattern& pattern, Range queries) {
@@ -116,17 +125,12 @@ class ScoreBlock {
     run_scores<float, float>(job, extents, false);
   }
 
-  /// A rule must be given the whole call's indices, so it runs here, between q.k and a pass for the biases alone.
-  void compute_with_rule(Options& options) const {
-    float* const changed = scores_ + queries_.size() * keys_.end;
-    compute(changed, options);
-    options.scale = options.softcap = options.clip = 0;
-    set_biases_and_mask(options);
-    compute(scores_, options);
+  void add_ruled_products() const {
+    float* const terms = products_ + queries_.size() * keys_.end;
     const Isa isa = active_isa();
     const auto head = static_cast<std::int32_t>(head_);
     for (auto query = static_cast<std::int32_t>(queries_.begin); query < queries_.end; ++query) {
-      float* const terms = changed + (row(query) - scores_);
+      std::copy_n(products(query), keys_.size(), terms);
       call_.options().score_rule.apply(
           isa, terms, {false, int(sequence_.index), &head, &query, int(keys_.begin), 1, int(keys_.size()), 0, 1});
       kernels::score_row_loops<float>(isa).add_to_visible(row(query), terms, keys_.size());
@@ -151,7 +155,7 @@ class ScoreBlock {
   const ObservedSequence& sequence_;
   Index head_;
   Range queries_, keys_;
-  float* scores_;  // [queries, keys_.end]
+  float *scores_, *products_;  // [queries, keys_.end]; often one array
 };
 
 }  // namespace attile::detail::inline ATTILE_BUILD

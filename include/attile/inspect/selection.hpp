@@ -92,6 +92,7 @@ struct MeasuredRow {
   Index head_place, row_place;  ///< in the walk's lists
   Index head, query;            ///< in the sequence's part of q
   RowMeasures measures;
+  double spread;       ///< of its q.k, if the walk was asked for that
   Range keys;          ///< counted from the first real one; the others are hidden
   const float* terms;  ///< exp(score - highest) for each of those, if the row has finite scores
 };
@@ -117,22 +118,24 @@ class RowWalk {
 
   /// Calls visit(MeasuredRow) for each, from many threads. One task's rows come in order on one thread.
   template <class Visit>
-  void run(const Visit& visit) const {
+  void run(bool finds_spreads, const Visit& visit) const {
     const Range real = sequence_.pattern.keys();
-    const auto measure = kernels::score_row_loops<float>(active_isa()).measure;
-    Team team({call_.options().threads, call_.options().executor}, ScoreBlock::bytes(call_, sequence_, longest_));
+    const ScoreRowLoops<float> loops = kernels::score_row_loops<float>(active_isa());
+    Team team({call_.options().threads, call_.options().executor}, ScoreBlock::bytes(sequence_, longest_));
     constexpr Index work_for_a_measure = 64;
     const double work =
         double(heads_.size() * rows_.size()) * double(real.size() * (call_.keys().dim() + work_for_a_measure));
     team.run(tasks(), work, [&](Index task, std::byte* scratch) {
       const Range places = blocks_.data()[task % std::ssize(blocks_)];
       const Index head = heads_.data()[head_place_of(task)], first = rows_.data()[places.begin] - sequence_.first_row;
-      const ScoreBlock block(call_, sequence_, head, {first, first + places.size()}, scratch);
+      const ScoreBlock block(call_, sequence_, head, {first, first + places.size()}, finds_spreads, scratch);
       const Range keys =
           block.keys().empty() ? Range{} : Range{block.keys().begin - real.begin, block.keys().end - real.begin};
       for (Index place = places.begin, query = first; place < places.end; ++place, ++query) {
-        const RowMeasures measures = measure(block.row(query), keys.size(), double(rows_.data()[place] - keys.begin));
-        visit(MeasuredRow{task, head_place_of(task), place, head, query, measures, keys, block.row(query)});
+        const double spread = finds_spreads ? loops.spread(block.row(query), block.products(query), keys.size()) : 0;
+        const RowMeasures measures =
+            loops.measure(block.row(query), keys.size(), double(rows_.data()[place] - keys.begin));
+        visit(MeasuredRow{task, head_place_of(task), place, head, query, measures, spread, keys, block.row(query)});
       }
     });
   }

@@ -1,4 +1,4 @@
-// Two passes over a row while it is in cache: its counts and range; then its exponentials, with every sum of them.
+// Each row is in cache. It is measured in two passes: its counts and range; then its exponentials, with all their sums.
 
 template <class V>
 ATTILE_INLINE double lane_total(V x) {
@@ -26,10 +26,10 @@ detail::RowMeasures measure_scores(Real* scores, Index count, double position) {
   detail::RowMeasures row = range_of_scores(scores, count);
   if (row.visible == 0 || row.non_finite > 0) return row;
 
-  // Far enough down for a weight of 0, and near enough for finite squares.
+  // Far enough down for a weight of 0, but finite, since 0 times -inf is NaN.
   const Vec<Real> floor = splat(Real(-1e15)), highest = splat(Real(row.highest));
   Vec<Real> offsets = to_real<Real>(lane_indices<Real>()) - Real(position);
-  Vec<Real> sum{}, weighted_gaps{}, distances{}, counted{}, gaps{}, squares{};
+  Vec<Real> sum{}, weighted_gaps{}, distances{};
   for (Index i = 0; i < count; i += lanes<Real>, offsets += Real(lanes<Real>)) {
     const Vec<Real> score = load_logits(scores + i, count - i);
     const Vec<Real> gap = select(is_minus_infinity(score), floor, max(floor, opaque(score - highest)));
@@ -38,19 +38,33 @@ detail::RowMeasures measure_scores(Real* scores, Index count, double position) {
     sum += term;
     weighted_gaps = multiply_add(term, gap, weighted_gaps);
     distances = multiply_add(term, abs(offsets), distances);
-
-    const Bits<Real> counts = is_finite(score) & (score > Real(detail::masking_score));
-    const Vec<Real> counted_gap = select(counts, gap, Vec<Real>{});
-    counted += select(counts, splat(Real(1)), Vec<Real>{});
-    gaps += counted_gap;
-    squares = multiply_add(counted_gap, counted_gap, squares);
   }
-  const double keys = std::max(lane_total(counted), 1.0), mean_gap = lane_total(gaps) / keys;
-  row.spread = std::sqrt(std::max(lane_total(squares) / keys - mean_gap * mean_gap, 0.0));
   row.sum = lane_total(sum);
   row.entropy = std::log(row.sum) - lane_total(weighted_gaps) / row.sum;
   row.distance = lane_total(distances) / row.sum;
   return row;
+}
+
+/// Terms are taken to end at 1e15, where their squares still add up.
+template <class Real>
+double spread_of_visible(const Real* scores, const Real* terms, Index count) {
+  const Vec<Real> most = splat(Real(1e15));
+  Vec<Real> mean{}, squares{};
+  double visible = 1;
+  for (int pass = 0; pass < 2; ++pass) {
+    Vec<Real> seen{}, sum{};
+    squares = Vec<Real>{};
+    for (Index i = 0; i < count; i += lanes<Real>) {
+      const Bits<Real> is_hidden = is_minus_infinity(load_logits(scores + i, count - i));
+      const Vec<Real> gap = select(is_hidden, Vec<Real>{}, min(most, max(-most, load(terms + i, count - i))) - mean);
+      seen += select(is_hidden, Vec<Real>{}, splat(Real(1)));
+      sum += gap;
+      squares = multiply_add(gap, gap, squares);
+    }
+    visible = std::max(lane_total(seen), 1.0);
+    mean = splat(Real(lane_total(sum) / visible));
+  }
+  return std::sqrt(lane_total(squares) / visible);
 }
 
 template <class Real>
