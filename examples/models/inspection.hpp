@@ -47,8 +47,23 @@ class Inspection final : public attile::Observer {
     return {span.at(0).get<attile::Index>(), span.at(1).get<attile::Index>()};
   }
 
+  /// Before the weights are made, since they might not fit in memory.
+  void check_size(const attile::Stack& stack, attile::Index tokens, attile::Index source_tokens) {
+    const auto chosen = [&](const char* name, attile::Index all) {
+      const attile::Index count = std::ssize(request_.value(name, Ids{}));
+      return count > 0 ? std::min(count, all) : all;
+    };
+    weights_ += chosen("layers", std::ssize(stack.layers)) *
+                chosen("heads", stack.layers.at(0).attention.config().heads) * tokens * (tokens + source_tokens);
+    if (weights_ <= attile::max_page_weights) return;
+    throw std::invalid_argument(std::to_string(tokens) + " tokens make " + std::to_string(weights_) +
+                                " weights, past the limit of " + std::to_string(attile::max_page_weights) +
+                                "; choose fewer layers or heads");
+  }
+
   Matrix run_stack(const std::string& name, const attile::Stack& stack, const Matrix& x,
                    const attile::Source& source = {}) {
+    check_size(stack, x.shape(0), source ? source.any_view().shape[2] : 0);
     Matrix out = stack(x, options_, {.source = source, .cross = options_, .observer = this});
     diagnostics_.check_finite("the " + name + "'s output", out);
     if (!request_.value("gradients", false)) return out;
@@ -87,14 +102,12 @@ class Inspection final : public attile::Observer {
 
   void save_page() const {
     using Labels = std::vector<std::string>;
-    const std::string page = attile::attention_page(capture_.layers(), {request_.value("title", "Attention"),
-                                                                        request_.value("labels", Labels{}),
-                                                                        request_.value("target_labels", Labels{}),
-                                                                        classify_,
-                                                                        {options_.threads}});
-    attile::detail::AtomicFile file("run_model", request_["page"].get<std::string>());
-    file.write(page);
-    file.commit();
+    attile::save_attention_page(request_["page"].get<std::string>(), capture_.layers(),
+                                {.title = request_.value("title", "Attention"),
+                                 .tokens = request_.value("labels", Labels{}),
+                                 .target = request_.value("target_labels", Labels{}),
+                                 .classify = classify_,
+                                 .threading = {options_.threads}});
   }
 
   void save_weights() const {
@@ -120,4 +133,5 @@ class Inspection final : public attile::Observer {
   attile::Capture capture_;
   attile::Diagnostics diagnostics_;
   std::vector<attile::LayerGradient> gradients_;
+  attile::Index weights_ = 0;
 };

@@ -1,5 +1,4 @@
-// Looking inside attention: captured weights, the viewer, heat maps, head classes and diagnostics. They need only
-// Eigen.
+// Looking inside: captured weights, the viewer, heat maps, head classes and diagnostics. They need only Eigen.
 #pragma once
 
 #include "attile/inspect/heat_map.hpp"

@@ -29,19 +29,11 @@ const Labels awkward{"</script>",
                      "\xE2\x80\xA8",
                      " two  spaces"};
 
-void save(const char* name, const std::string& text) {
-  std::ofstream file;
-  file.exceptions(std::ios::failbit | std::ios::badbit);
-  file.open(name, std::ios::binary);
-  file << text;
-  file.close();
-}
-
-std::string page_of(const std::vector<LayerWeights>& layers, const PageOptions& options) {
+void save(const char* name, const std::vector<LayerWeights>& layers, const PageOptions& options = {}) {
   std::vector<const LayerWeights*> pointers;
   pointers.reserve(layers.size());
   for (const LayerWeights& layer : layers) pointers.push_back(&layer);
-  return attention_page(pointers, options);
+  save_attention_page(name, pointers, options);
 }
 
 /// Row i of head h gives 0.75 to key i + h + layer, and 0.25 to the next, both wrapping round.
@@ -65,9 +57,9 @@ void save_small() {
     layers.emplace_back(shifted(layer, target, source), false, AttentionKind::cross, layer);
   }
   const std::string title = "</title></script><b>";
-  save("small.html", page_of(layers, {title, awkward, {"un", "deux", "trois"}}));
+  save("small.html", layers, {title, awkward, {"un", "deux", "trois"}});
   const Tensor<float, 3> weights = shifted(0, source, source);
-  save("small.svg", svg_heat_map(weights[0], {title, awkward, awkward}));
+  std::ofstream("small.svg") << svg_heat_map(weights[0], {title, awkward, awkward});
 }
 
 /// Weights of i / 1000, which need every width of code, then NaN; and a layer with no rows.
@@ -75,9 +67,8 @@ void save_ramp() {
   Tensor<float, 2> ramp({6, 167});
   for (Index i = 0; i < ramp.size(); ++i) ramp.data()[i] = static_cast<float>(i) / 1000;
   ramp(5, 166) = std::numeric_limits<float>::quiet_NaN();
-  save("ramp.html", page_of({LayerWeights(ramp, false, AttentionKind::cross),
-                             LayerWeights(Tensor<float, 2>({0, 5}), false, AttentionKind::cross, 1)},
-                            {}));
+  save("ramp.html", {LayerWeights(ramp, false, AttentionKind::cross),
+                     LayerWeights(Tensor<float, 2>({0, 5}), false, AttentionKind::cross, 1)});
 }
 
 /// As large as BERT-base at 512 tokens.
@@ -87,7 +78,7 @@ void save_large() {
   for (Index layer = 0; layer < 12; ++layer) {
     layers.emplace_back(attention_weights(q, k, {.scale = 0.1 * double(layer)}), false, AttentionKind::self, layer);
   }
-  save("large.html", page_of(layers, {}));
+  save("large.html", layers);
 }
 
 }  // namespace

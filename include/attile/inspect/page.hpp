@@ -9,8 +9,12 @@
 #include "attile/inspect/page/style.hpp"
 #include "attile/inspect/page/weights_script.hpp"
 #include "attile/inspect/text.hpp"
+#include "attile/io/system_file.hpp"
 
 namespace attile {
+
+/// A browser holds several bytes for each.
+inline constexpr Index max_page_weights = Index{1} << 28;
 
 struct PageOptions {
   std::string title = "Attention";
@@ -26,8 +30,6 @@ struct PageOptions {
 namespace detail::inline ATTILE_BUILD {
 
 inline constexpr const char* page_function = "attention_page";
-/// A browser holds several bytes for each.
-inline constexpr Index max_page_weights = Index{1} << 28;
 
 inline std::string json_list(const auto& items, const auto& text_of) {
   std::string text = "[";
@@ -101,6 +103,14 @@ inline std::string attention_page(List<const LayerWeights*> layers, const PageOp
   page += std::string("<script>\n\"use strict\";") + page_weights_script + page_drawing_script + page_input_script +
           "</script>\n</body>\n</html>\n";
   return page;
+}
+
+/// If it fails, whatever was at the path stays as it was.
+inline void save_attention_page(const std::filesystem::path& path, List<const LayerWeights*> layers,
+                                const PageOptions& options = {}) {
+  detail::AtomicFile file("save_attention_page", path);
+  file.write(attention_page(layers, options));
+  file.commit();
 }
 
 }  // namespace ATTILE_BUILD

@@ -31,10 +31,8 @@ struct AttentionCall {
 /// It is called on the thread that called the layer, and only reads, so the layer's results keep their bits.
 class Observer {
  public:
+  virtual ~Observer() = default;
   virtual void observe(const AttentionCall& call) = 0;
-
- protected:
-  ~Observer() = default;
 };
 
 namespace detail {
