@@ -47,6 +47,14 @@ TEST(Classify, LuckEarnsNoSyntax) {
   const ClassifyOptions neighbours{{{4, 5}, {10, 11}}}, to_one_word{{{8, 2}, {15, 2}}};
   EXPECT_EQ(profile_of([](Index i, Index j) { return j == i + 1; }, false, neighbours).type, HeadClass::local);
   EXPECT_EQ(profile_of([](Index, Index j) { return j == 2; }, false, to_one_word).type, HeadClass::fixed);
+
+  // Every row gives key 2 nine tenths, and the pairs' rows give it all.
+  Tensor<float, 2> weights({sentence_tokens, sentence_tokens});
+  for (Index i = 0; i < sentence_tokens; ++i) {
+    weights(i, 2) = i == 8 || i == 15 ? 1 : 0.9F;
+    weights(i, 0) = 1 - weights(i, 2);
+  }
+  EXPECT_EQ(classify_heads(LayerWeights(weights), to_one_word).at(0).type, HeadClass::fixed);
 }
 
 TEST(Classify, MeasuresAreAsDocumented) {
@@ -64,7 +72,7 @@ TEST(Classify, MeasuresAreAsDocumented) {
   const HeadProfile other = classify_heads(LayerWeights(weights), {.pairs = {{5, 1}}, .radius = 0}).at(0);
   EXPECT_NEAR(other.locality, (4.0 - 1) / (8 - 1), 1e-6);
   const double to_that_key = (9.0 / 16 + 6.0 / 16) / 7;
-  EXPECT_NEAR(other.syntax, (9.0 / 16 - to_that_key) / (1 - to_that_key), 1e-6);
+  EXPECT_NEAR(other.syntax, (9.0 / 16 - to_that_key) / (1 - 1.0 / 8), 1e-6);
 }
 
 TEST(Classify, TakesEmptyAndBrokenHeadsAndRefusesBadPairs) {

@@ -149,18 +149,21 @@ class HeadClassifier {
   }
 
   double syntax_of(const View<const float, 2>& weights, const std::vector<Index>& counted) const {
-    double share = 0, by_distance = 0, by_key = 0, by_chance = 0, rows = 0;
+    double excess = 0, chance = 0, rows = 0;
     for (const Index place : counted) {
       const Index row = rows_.data()[place];
-      if (!partners_.data()[place].empty()) ++rows;
+      double share = 0, by_distance = 0, by_key = 0, by_chance = 0;
       for (const Index key : partners_.data()[place]) {
         share += weights(place, key);
         by_distance += usual_weight(weights, counted, key - row, 1);
         by_key += usual_weight(weights, counted, key, 0);
         by_chance += 1 / double(keys_seen_by(row));
       }
+      excess += share - std::max({by_distance, by_key, by_chance});
+      chance += by_chance;
+      if (!partners_.data()[place].empty()) ++rows;
     }
-    return beyond(share, std::max({by_distance, by_key, by_chance}), rows);
+    return beyond(chance + excess, chance, rows);
   }
 
   HeadClass class_of(const HeadProfile& profile) const {
