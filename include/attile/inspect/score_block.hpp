@@ -13,9 +13,10 @@ class ScoreBlock {
   /// A whole number of the kernels' panels on every instruction set.
   static constexpr Index max_rows = 48;
 
-  /// Scores, products and one spare row.
-  static Index bytes(const ObservedSequence& sequence, Index rows) {
-    return (2 * rows + 1) * sequence.pattern.keys().end * Index{sizeof(float)};
+  /// The scores; and if they differ from those, the products and a spare row.
+  static Index bytes(const ObservedCall& call, const ObservedSequence& sequence, Index rows, bool needs_products) {
+    return (has_own_products(call.options(), needs_products) ? 2 * rows + 1 : rows) * sequence.pattern.keys().end *
+           Index{sizeof(float)};
   }
 
   /// `queries` are indices into the sequence's part of q.
@@ -32,7 +33,7 @@ class ScoreBlock {
     const Options& given = call.options();
     const Spare<Options> options;
     set_positions(*options);
-    if (given.score_rule || (needs_products && (given.bias || !given.alibi_slopes.empty()))) {
+    if (has_own_products(given, needs_products)) {
       products_ += queries.size() * keys_.end;
       compute(products_, *options);
     }
@@ -52,6 +53,10 @@ class ScoreBlock {
   const float* products(Index query) const { return products_ + (row(query) - scores_); }
 
  private:
+  static bool has_own_products(const Options& options, bool needs_products) {
+    return options.score_rule || (needs_products && (options.bias || !options.alibi_slopes.empty()));
+  }
+
   static Range reach_of(const Pattern& pattern, Range queries) {
     const Range kept = pattern.kept_run(queries), sliding = pattern.sliding_run(queries);
     if (kept.empty()) return sliding.empty() ? Range{0, 0} : sliding;

@@ -121,7 +121,8 @@ class RowWalk {
   void run(bool finds_spreads, const Visit& visit) const {
     const Range real = sequence_.pattern.keys();
     const ScoreRowLoops<float> loops = kernels::score_row_loops<float>(active_isa());
-    Team team({call_.options().threads, call_.options().executor}, ScoreBlock::bytes(sequence_, longest_));
+    Team team({call_.options().threads, call_.options().executor},
+              ScoreBlock::bytes(call_, sequence_, longest_, finds_spreads));
     constexpr Index work_for_a_measure = 64;
     const double work =
         double(heads_.size() * rows_.size()) * double(real.size() * (call_.keys().dim() + work_for_a_measure));

@@ -43,7 +43,8 @@ function drawButtons(id, choices) {
   while (group.children.length > choices.length) group.lastChild.remove();
   choices.forEach(({text, pressed, click, hue, current = false}, i) => {
     const button = group.children[i] ?? group.appendChild(make("button"));
-    Object.assign(button, {textContent: text, onclick: click, className: hue ? "chip" : "", ariaPressed: pressed, ariaCurrent: current});
+    Object.assign(button, {textContent: text, onclick: click, ariaPressed: pressed, ariaCurrent: current});
+    button.className = hue ? "chip" : "";
     button.style.setProperty("--hue", hue ?? "");
   });
 }
@@ -54,11 +55,16 @@ function drawControls() {
   const {layer} = state.head, shown = shownHeads();
   const names = {self: kinds.has("decoder") ? "Encoder" : "Self", decoder: "Decoder", cross: "Cross"};
   byId("kinds").hidden = kinds.size < 2;
-  drawButtons("kinds", [...kinds.keys()].map(kind => ({text: names[kind], pressed: kind === layer.kind, click: () => chooseKind(kind)})));
-  drawButtons("views", [["head", "Head view"], ["model", "Model view"]].map(([view, text]) => ({text, pressed: view === state.view, click: () => update({view})})));
-  drawButtons("layers", kinds.get(layer.kind).map(other => ({text: other.number, pressed: other === layer, click: () => chooseLayer(other)})));
+  drawButtons("kinds", [...kinds.keys()].map(kind => (
+    {text: names[kind], pressed: kind === layer.kind, click: () => chooseKind(kind)})));
+  drawButtons("views", [["head", "Head view"], ["model", "Model view"]].map(([view, text]) => (
+    {text, pressed: view === state.view, click: () => update({view})})));
+  drawButtons("layers", kinds.get(layer.kind).map(other => (
+    {text: other.number, pressed: other === layer, click: () => chooseLayer(other)})));
   drawButtons("heads", [
-    ...layer.heads.map(head => ({text: head.number, hue: head.hue, pressed: shown.includes(head), current: head === state.head, click: event => chooseHead(head, event.shiftKey)})),
+    ...layer.heads.map(head => ({
+      text: head.number, hue: head.hue, pressed: shown.includes(head), current: head === state.head,
+      click: event => chooseHead(head, event.shiftKey)})),
     {text: "All", pressed: shown.length === layer.heads.length, click: toggleAllHeads}]);
   byId("head-view").hidden = state.view !== "head";
   byId("model-view").hidden = state.view !== "model";
@@ -73,7 +79,8 @@ function drawTokens() {
   const {layer} = state.head, longest = Math.max(layer.rows.length, layer.keys);
   const rowHeight = Math.max(22, Math.min(40, Math.floor(byId("stage").clientHeight / longest)));
   if (changed("row height", rowHeight)) byId("tokens").style.setProperty("--row", `${rowHeight}px`);
-  for (const [id, labels, chosen] of [["queries", layer.rowLabels, focused().row], ["keys", layer.keyLabels, focused().key]]) {
+  const {row, key} = focused();
+  for (const [id, labels, chosen] of [["queries", layer.rowLabels, row], ["keys", layer.keyLabels, key]]) {
     const column = byId(id);
     if (changed(id, labels.join("\n"))) {
       column.replaceChildren();
@@ -87,13 +94,14 @@ function drawTokens() {
 
 // Only lines from the queries in sight are drawn, and only the strongest, so the time does not grow with the input.
 function drawLines(rowHeight) {
-  const {context, height} = pen(byId("lines")), {rows, keys} = state.head, {row, key} = focused(), heads = shownHeads();
-  const scroll = byId("tokens").scrollTop, left = byId("queries").offsetWidth + 4, right = byId("keys").offsetLeft - 4;
+  const {context, height} = pen(byId("lines")), {rows, keys} = state.head;
+  const {row, key} = focused(), heads = shownHeads(), scroll = byId("tokens").scrollTop;
+  const left = byId("queries").offsetWidth + 4, right = byId("keys").offsetLeft - 4;
   const y = place => (place + 0.5) * rowHeight - scroll;
-  const inSight = count => [Math.floor(scroll / rowHeight), Math.min(count, Math.ceil((scroll + height) / rowHeight))];
-  const toKey = row === undefined && key !== undefined;
-  const {links, isCut} = strongest(heads, row !== undefined ? [row, row + 1] : toKey ? [0, rows] : inSight(rows), toKey ? [key, key + 1] : [0, keys], MOST_LINES);
-  const isOverview = row === undefined && !toKey;
+  const inSight = [Math.floor(scroll / rowHeight), Math.min(rows, Math.ceil((scroll + height) / rowHeight))];
+  const toKey = row === undefined && key !== undefined, isOverview = row === undefined && !toKey;
+  const fromRows = isOverview ? inSight : toKey ? [0, rows] : [row, row + 1];
+  const {links, isCut} = strongest(heads, fromRows, toKey ? [key, key + 1] : [0, keys], MOST_LINES);
   for (const link of links) {
     const from = y(link.row), to = y(link.key), middle = (left + right) / 2;
     context.strokeStyle = context.fillStyle = link.head.hue;
@@ -105,10 +113,10 @@ function drawLines(rowHeight) {
     context.stroke();
     if (isOverview) continue;
     // The tokens at the far end get a stripe for each head.
-    const stripe = (left - 4) / heads.length;
+    const stripe = (left - 4) / heads.length, x = (toKey ? 0 : right + 4) + heads.indexOf(link.head) * stripe;
     context.globalAlpha = 0.7 * link.weight ** 0.7;
     context.beginPath();
-    context.roundRect((toKey ? 0 : right + 4) + heads.indexOf(link.head) * stripe, (toKey ? from : to) - rowHeight / 2 + 1, stripe, rowHeight - 2, heads.length > 1 ? 2 : 7);
+    context.roundRect(x, (toKey ? from : to) - rowHeight / 2 + 1, stripe, rowHeight - 2, heads.length > 1 ? 2 : 7);
     context.fill();
   }
   byId("note").textContent = isCut ? `The ${links.length} strongest lines are drawn.` : "";
@@ -116,12 +124,12 @@ function drawLines(rowHeight) {
 
 // Model view
 
-let unpainted = [];
+let unpainted = [], cellSide;
 function paintSomeCells() {
   const deadline = performance.now() + 12;
   while (unpainted.length > 0 && performance.now() < deadline) {
     const cell = unpainted.shift();
-    cell.head.paint(cell.firstChild, 48);
+    cell.head.paint(cell.firstChild, cellSide);
   }
   byId("grid").ariaBusy = unpainted.length > 0;
   if (unpainted.length > 0) setTimeout(paintSomeCells);
@@ -130,9 +138,10 @@ function paintSomeCells() {
 function drawGrid() {
   const {kind} = state.head.layer, layers = kinds.get(kind), grid = byId("grid"), card = byId("model-view");
   const widest = layers.reduce((a, b) => b.heads.length > a.heads.length ? b : a);
-  const side = Math.min((card.clientWidth - 72) / widest.heads.length, (card.clientHeight - 52) / layers.length) - 4;
-  grid.style.gridTemplateColumns = `auto repeat(${widest.heads.length}, ${Math.max(32, Math.min(Math.floor(side), 128))}px)`;
-  if (changed("grid", kind)) {
+  const side = Math.min((card.offsetWidth - 88) / widest.heads.length, (card.offsetHeight - 54) / layers.length) - 4;
+  cellSide = Math.max(32, Math.min(Math.floor(side), 128));
+  if (changed("grid", kind, cellSide)) {
+    grid.style.gridTemplateColumns = `auto repeat(${widest.heads.length}, ${cellSide}px)`;
     grid.replaceChildren(make("span"), ...widest.heads.map(head => make("span", "caption", `H${head.number}`)));
     for (const layer of layers) {
       grid.appendChild(make("span", "caption", `L${layer.number}`)).style.gridColumn = 1;
@@ -189,7 +198,8 @@ function drawPanel() {
   document.querySelector("aside").style.setProperty("--hue", head.hue);
   byId("name").textContent = `Layer ${layer.number} · Head ${head.number}`;
   byId("class").textContent = head.type;
-  byId("measures").replaceChildren(...Object.entries(head.measures).flatMap(([name, value]) => [make("dt", "", name), make("dd", "", value.toFixed(2))]));
+  byId("measures").replaceChildren(...Object.entries(head.measures).flatMap(
+    ([name, value]) => [make("dt", "", name), make("dd", "", value.toFixed(2))]));
 
   let question = ["On average, this head looks most at"], weights;
   if (toKey) {
@@ -200,11 +210,13 @@ function drawPanel() {
     weights = layer.keyLabels.map((_, to) => head.weight(row, to));
   }
   byId("question").replaceChildren(...question);
-  const ranked = (weights ?? head.received).map((weight, place) => ({weight, place})).filter(({weight}) => weight !== 0);
-  byId("answers").replaceChildren(...ranked.sort((a, b) => b.weight - a.weight).slice(0, 5).map(({weight, place}) => {
+  const ranked = (weights ?? head.received).map((weight, place) => ({weight, place}))
+    .filter(({weight}) => weight !== 0).sort((a, b) => b.weight - a.weight);
+  byId("answers").replaceChildren(...ranked.slice(0, 5).map(({weight, place}) => {
     const item = make("li"), bar = make("span", "bar");
     bar.style.width = `${100 * weight}%`;
-    item.append(make("span", "word", (toKey ? layer.rowLabels : layer.keyLabels)[place]), make("span", "place", toKey ? layer.rows[place] : place), bar, make("span", "share", percent(weight)));
+    item.append(make("span", "word", (toKey ? layer.rowLabels : layer.keyLabels)[place]),
+                make("span", "place", toKey ? layer.rows[place] : place), bar, make("span", "share", percent(weight)));
     return item;
   }));
   drawMatrix();

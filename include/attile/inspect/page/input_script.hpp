@@ -20,9 +20,12 @@ function hover(hovered) {
 function update(change) {
   Object.assign(state, {hovered: null}, change);
   const {view, head, head: {layer}} = state;
-  if (!(state.kept.row < head.rows || state.kept.key < head.keys)) state.kept = {};
-  const fields = {view, kind: layer.kind, layer: layer.number, head: head.number, query: layer.rows[state.kept.row], key: state.kept.key};
-  history.replaceState(null, "", `#${new URLSearchParams(Object.entries(fields).filter(([, value]) => value !== undefined))}`);
+  const fits = (place, count) => place >= 0 && place < count;
+  if (!fits(state.kept.row, head.rows) && !fits(state.kept.key, head.keys)) state.kept = {};
+  const {row, key} = state.kept;
+  const fields = {view, kind: layer.kind, layer: layer.number, head: head.number, query: layer.rows[row], key};
+  const given = Object.entries(fields).filter(([, value]) => value !== undefined);
+  history.replaceState(null, "", `#${new URLSearchParams(given)}`);
   redraw();
 }
 
@@ -43,7 +46,8 @@ function readAddress() {
 
 function reveal() {
   const {row, key} = state.kept;
-  const element = state.view === "model" ? state.head.cell : byId("queries").children[row] ?? byId("keys").children[key];
+  const token = byId("queries").children[row] ?? byId("keys").children[key];
+  const element = state.view === "model" ? state.head.cell : token;
   element?.scrollIntoView({block: "nearest", inline: "nearest"});
   if (state.view === "model" && document.activeElement.head) element.focus();
 }
@@ -75,7 +79,8 @@ function stepToken(step) {
 
 function switchSide() {
   const {row = 0, key} = state.kept;
-  update({kept: key === undefined ? {key: Math.min(row, state.head.keys - 1)} : {row: Math.min(key, state.head.rows - 1)}});
+  const {rows, keys} = state.head;
+  update({kept: key === undefined ? {key: Math.min(row, keys - 1)} : {row: Math.min(key, rows - 1)}});
 }
 
 function setTheme(isDark) {
@@ -130,7 +135,8 @@ byId("grid").onclick = ({target}) => {
 
 function cellAt({offsetX, offsetY}) {
   const {rows, keys} = state.head;
-  const row = Math.floor((offsetY - matrixBox.y) / matrixBox.height * rows), key = Math.floor((offsetX - matrixBox.x) / matrixBox.width * keys);
+  const row = Math.floor((offsetY - matrixBox.y) / matrixBox.height * rows);
+  const key = Math.floor((offsetX - matrixBox.x) / matrixBox.width * keys);
   return row >= 0 && row < rows && key >= 0 && key < keys ? {row, key} : null;
 }
 byId("matrix").onpointermove = byId("matrix").onpointerleave = event => {
@@ -138,7 +144,9 @@ byId("matrix").onpointermove = byId("matrix").onpointerleave = event => {
   hover(cell);
   tip.hidden = !cell;
   if (!cell) return;
-  tip.replaceChildren(make("span", "word", head.layer.rowLabels[cell.row]), "→", make("span", "word", head.layer.keyLabels[cell.key]), make("b", "", percent(head.weight(cell.row, cell.key))));
+  tip.replaceChildren(make("span", "word", head.layer.rowLabels[cell.row]), "→",
+                      make("span", "word", head.layer.keyLabels[cell.key]),
+                      make("b", "", percent(head.weight(cell.row, cell.key))));
   Object.assign(tip.style, {left: `${event.clientX}px`, top: `${event.clientY}px`});
 };
 byId("matrix").onclick = event => {

@@ -58,7 +58,9 @@ main { display: grid; flex: 1; grid-template: minmax(0, 1fr) / minmax(0, 1fr) 39
 
 #grid { display: grid; align-items: center; justify-content: center; gap: 4px; }
 #grid .caption { padding: 0 4px; text-align: center; }
-.cell { aspect-ratio: 1; border-radius: 4px; background: var(--well); box-shadow: 0 0 0 1px var(--rule); overflow: hidden; }
+.cell {
+  aspect-ratio: 1; border-radius: 4px; background: var(--well); box-shadow: 0 0 0 1px var(--rule); overflow: hidden;
+}
 .cell canvas { display: block; width: 100%; aspect-ratio: 1; image-rendering: pixelated; }
 .cell:hover { box-shadow: 0 0 0 2px var(--faint); }
 .cell[aria-current="true"] { box-shadow: 0 0 0 2px var(--ink); }
@@ -67,17 +69,26 @@ aside { display: flex; flex-direction: column; gap: 12px; }
 h2 { display: flex; align-items: center; justify-content: space-between; font-size: 16px; }
 #class { padding: 2px 10px; border-radius: 20px; box-shadow: inset 0 0 0 1.5px var(--hue); font-size: 12px; }
 #matrix { flex: 1 1 340px; width: 100%; min-height: 180px; max-height: 360px; cursor: crosshair; }
-h3 { display: flex; gap: .35em; margin-bottom: 4px; color: var(--faint); font-size: 13px; font-weight: 400; white-space: pre; }
+h3 {
+  display: flex; gap: .35em; margin-bottom: 4px;
+  color: var(--faint); font-size: 13px; font-weight: 400; white-space: pre;
+}
 h3 .word { color: var(--ink); font-weight: 600; }
 #answers { height: 110px; }
 #answers li { display: grid; grid-template-columns: 100px 34px 1fr 48px; align-items: center; gap: 6px; height: 22px; }
 #answers .place { color: var(--faint); font-size: 11px; }
 #answers .bar { min-width: 2px; height: 8px; border-radius: 4px; background: var(--hue); }
 #answers .share { text-align: right; }
-#measures { display: grid; grid-auto-flow: column; grid-template-rows: auto auto; padding-top: 10px; border-top: 1px solid var(--rule); }
+#measures {
+  display: grid; grid-auto-flow: column; grid-template-rows: auto auto;
+  padding-top: 10px; border-top: 1px solid var(--rule);
+}
 
 footer { display: flex; flex-wrap: wrap; gap: 2px 14px; color: var(--faint); font-size: 12px; }
-kbd { margin-right: 2px; padding: 0 5px; border: 1px solid var(--rule); border-radius: 4px; background: var(--card); font: inherit; }
+kbd {
+  margin-right: 2px; padding: 0 5px; border: 1px solid var(--rule); border-radius: 4px;
+  background: var(--card); font: inherit;
+}
 #tip {
   position: fixed; display: flex; gap: .5em; max-width: 340px; padding: 4px 10px; border-radius: 7px;
   background: var(--ink); color: var(--card); pointer-events: none; transform: translate(-100%, -130%);

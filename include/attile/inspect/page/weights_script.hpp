@@ -10,7 +10,7 @@ const HUES = ["#5b7cfa", "#f58b3c", "#22b58a", "#ef5b7b", "#a378f2", "#d9a514",
               "#27aede", "#e06fd0", "#7fb53a", "#f0654a", "#16b8b8", "#8d94c9"];
 
 const weightOf = code => code === NOT_A_NUMBER ? NaN : (code / WHOLE) ** 2;
-const percent = weight => Number.isNaN(weight) ? "NaN" : `${Number((100 * weight).toPrecision(weight < 0.995 ? 2 : 3))}%`;
+const percent = weight => Number.isNaN(weight) ? "NaN" : `${Number((100 * weight).toPrecision(2))}%`;
 
 function unpack(text, count) {
   const codes = new Uint8Array(Math.ceil(count / GROUP) * GROUP);
@@ -50,7 +50,8 @@ class Head {
   // Paints at most `side` pixels each way, each the largest weight under it, in shades up to the head's largest.
   paint(canvas, side) {
     const {codes, rows, keys} = this;
-    const width = canvas.width = Math.max(Math.min(keys, side), 1), height = canvas.height = Math.max(Math.min(rows, side), 1);
+    const width = canvas.width = Math.max(Math.min(keys, side), 1);
+    const height = canvas.height = Math.max(Math.min(rows, side), 1);
     const peaks = new Uint8Array(width * height);
     const columnOf = Int32Array.from({length: keys}, (_, key) => key * width / keys);
     for (let row = 0, at = 0; row < rows; ++row) {
@@ -61,9 +62,11 @@ class Head {
     }
     const top = peaks.reduce((most, code) => code > most && code !== NOT_A_NUMBER ? code : most, 1);
     const [red, green, blue] = [1, 3, 5].map(at => parseInt(this.hue.substr(at, 2), 16));
-    const shades = Uint8ClampedArray.from({length: 1024}, (_, i) => [red, green, blue, 255 * ((i >> 2) / top) ** 1.2][i & 3]);
+    const shades = new Uint8ClampedArray(4 * 256);
+    for (let code = 0; code <= top; ++code) shades.set([red, green, blue, 255 * (code / top) ** 1.2], 4 * code);
     shades.set([128, 128, 128, 255], 4 * NOT_A_NUMBER);
-    const image = new ImageData(width, height), pixels = new Uint32Array(image.data.buffer), shadeOf = new Uint32Array(shades.buffer);
+    const image = new ImageData(width, height);
+    const pixels = new Uint32Array(image.data.buffer), shadeOf = new Uint32Array(shades.buffer);
     for (let i = 0; i < peaks.length; ++i) pixels[i] = shadeOf[peaks[i]];
     canvas.getContext("2d").putImageData(image, 0, 0);
     return canvas;
@@ -104,7 +107,8 @@ for (const layer of data.layers) {
   const label = (tokens, at) => tokens[at] ?? String(at);
   layer.heads = layer.heads.map(profile => new Head(layer, profile, packedHeads.next().value));
   layer.rowLabels = layer.rows.map(row => label(layer.kind === "self" ? data.tokens : data.target, row));
-  layer.keyLabels = Array.from({length: layer.keys}, (_, key) => label(layer.kind === "decoder" ? data.target : data.tokens, key));
+  const keyTokens = layer.kind === "decoder" ? data.target : data.tokens;
+  layer.keyLabels = Array.from({length: layer.keys}, (_, key) => label(keyTokens, key));
   kinds.set(layer.kind, [...kinds.get(layer.kind) ?? [], layer]);
 }
 )js";
