@@ -134,13 +134,12 @@ inline std::optional<Finding> find_non_finite(const Report& report, const std::v
   if (!arrays.empty())
     return finding(arrays[0], "no attention that was seen holds it, so a later step made it.", look_before);
   // Backward runs from the last layer.
-  for (auto layer = report.gradients.rbegin(); layer != report.gradients.rend(); ++layer) {
-    if (is_finite(layer->norm)) continue;
-    return finding("the gradient of " + layer->name,
-                   "the loss or its gradient is not finite, or the backward pass has overflowed.",
-                   "check the loss and its targets; lower the learning rate; skip such steps, and clip the gradients.");
-  }
-  return std::nullopt;
+  const auto layer = std::find_if(report.gradients.rbegin(), report.gradients.rend(),
+                                  [](const LayerGradient& each) { return !is_finite(each.norm); });
+  if (layer == report.gradients.rend()) return std::nullopt;
+  return finding("the gradient of " + layer->name,
+                 "the loss or its gradient is not finite, or the backward pass has overflowed.",
+                 "check the loss and its targets; lower the learning rate; skip such steps, and clip the gradients.");
 }
 
 inline bool is_saturated(const HeadMeasures& head, const DiagnosisLimits& limits) {
