@@ -1,4 +1,4 @@
-# attile's own tests, examples and benchmarks. A project that includes attile never reads this file.
+# attile's own tests, examples, benchmarks and archives. A project that includes attile never reads this file.
 
 option(ATTILE_BUILD_TESTS "Build the tests (needs GoogleTest and nlohmann/json)" ON)
 option(ATTILE_BUILD_EXAMPLES "Build the examples" ON)
@@ -26,6 +26,12 @@ if(ATTILE_MPI)
   set(MPI_CXX_SKIP_MPICXX ON)
   find_package(MPI REQUIRED COMPONENTS CXX)
 endif()
+# `cpack` makes an archive of what `cmake --install` would write.
+set(CPACK_GENERATOR TGZ)
+set(CPACK_SOURCE_GENERATOR TGZ)
+set(CPACK_SOURCE_IGNORE_FILES "^${PROJECT_SOURCE_DIR}/build/" "/\\.git/" "/\\.[a-z]+_cache/" /__pycache__/)
+set(CPACK_VERBATIM_VARIABLES ON)
+include(CPack)
 
 enable_testing()
 if(ATTILE_BUILD_TESTS)

@@ -25,13 +25,16 @@ system_packages() {
   ((${#missing[@]})) || return 0
   say "Installing system packages: ${missing[*]}"
   ((EUID == 0)) || root=(sudo)
-  "${root[@]}" apt-get update -qq
+  if [[ -z $(find "$cache/apt-updated" -mmin -30 2>/dev/null) ]]; then # once serves a whole run of CI
+    "${root[@]}" apt-get update -qq
+    mkdir -p "$cache" && touch "$cache/apt-updated"
+  fi
   "${root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
 }
 
 build_packages() { system_packages g++ cmake ninja-build libeigen3-dev "$@"; }
 # shellcheck disable=SC2120 # many callers need no further packages
-test_packages() { build_packages libgtest-dev libgmock-dev nlohmann-json3-dev "$@"; }
+test_packages() { build_packages libgtest-dev libgmock-dev nlohmann-json3-dev libtbb-dev "$@"; }
 
 python_packages() {
   system_packages python3 python3-venv
@@ -54,6 +57,19 @@ conda_package() {
 # Building
 
 configure() { cmake --preset "$@" --log-level=WARNING >/dev/null; }
+
+# together FUNCTION... calls them side by side, $jobs at a time, and fails if any did.
+together() {
+  local names=("$@") pids=() status=0 i
+  for ((i = 0; i < $# + jobs; ++i)); do
+    if ((i >= jobs)); then wait "${pids[i - jobs]}" || { say "Failed: ${names[i - jobs]}" && status=1; }; fi
+    if ((i < $#)); then
+      "${names[i]}" &
+      pids+=($!)
+    fi
+  done
+  return "$status"
+}
 
 # build PRESET [TARGET...]
 build() { cmake --build "build/$1" --parallel "$jobs" ${2:+--target} "${@:2}"; }

@@ -1,5 +1,9 @@
 #include <attile/attile.hpp>
 
+#if defined(NEEDS_PARENTS_EIGEN) && !defined(IS_PARENTS_EIGEN)
+#error "attile brought an Eigen of its own"
+#endif
+
 int main() {
   // With equal scores, each causal query averages the values up to its own.
   const Eigen::MatrixXf zeros = Eigen::MatrixXf::Zero(3, 2);
