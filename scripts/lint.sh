@@ -26,7 +26,7 @@ command_format() {
 
 command_lint() {
   local failed=()
-  test_packages libbenchmark-dev libopenmpi-dev clang clang-tidy shellcheck python3-dev
+  test_packages libbenchmark-dev libopenmpi-dev libomp-dev clang clang-tidy shellcheck python3-dev
   python_packages "${formatters[@]}" mypy numpy nanobind
   configure lint -DATTILE_NANOBIND_HEADERS="$("$python" -m nanobind --include_dir)"
   is_formatted || failed+=(clang-format)

@@ -1,0 +1,10 @@
+find_package(OpenMP QUIET COMPONENTS CXX)
+find_package(TBB QUIET)
+if(NOT OpenMP_FOUND OR NOT TBB_FOUND)
+  message(STATUS "examples/hosts is left out: it needs OpenMP and oneTBB")
+  return()
+endif()
+
+add_executable(hosts hosts.cpp)
+target_link_libraries(hosts PRIVATE attile::compiled OpenMP::OpenMP_CXX TBB::tbb)
+add_test(NAME examples.hosts COMMAND hosts)
