@@ -15,7 +15,11 @@ endforeach()
 add_library(headers_alone OBJECT EXCLUDE_FROM_ALL ${includers})
 target_link_libraries(headers_alone PRIVATE attile::attile nlohmann_json::nlohmann_json $<$<BOOL:${ATTILE_MPI}>:MPI::MPI_CXX>)
 
-# Nearly every header includes Eigen/Core, so precompiling it hides little. Some in runtime/ do not.
+# Nearly every header includes Eigen/Core, so precompiling it hides little. Some in runtime/ do not. Nor does
+# precompiling the intrinsics hide anything outside kernels/simd/, which alone may use them.
 target_precompile_headers(headers_alone PRIVATE <Eigen/Core>)
-list(FILTER includers INCLUDE REGEX /attile/runtime/)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  target_precompile_headers(headers_alone PRIVATE <immintrin.h>)
+endif()
+list(FILTER includers INCLUDE REGEX "/attile/(runtime|kernels/simd)/")
 set_source_files_properties(${includers} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
