@@ -17,6 +17,13 @@ TEST(MixedFlags, BothFilesAreRight) {
   });
 }
 
+// The check old_x86 runs this one on a CPU without AVX.
+TEST(MixedFlags, TheFileWithoutFlagsNeedsNoAvx) {
+  for_each_causal_problem([](const CausalProblem& p) {
+    EXPECT_TRUE(is_close(attention(p.q, p.k, p.v, {.causal = true}), p.answer(), tolerance<float>(1, 8)));
+  });
+}
+
 // Only the other file can fuse a multiply and an add. If the two agreed in every bit, they would be sharing one copy of
 // the portable kernel, which a CPU without AVX2 might then be unable to run.
 TEST(MixedFlags, EachFileKeepsItsOwnKernels) {

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "support/allocations.hpp"
+#include "support/workers.hpp"
 #include "workload.hpp"
 
 namespace attile::test {
@@ -18,19 +19,6 @@ class Host : public testing::Test {
   }
 };
 
-/// Makes calls until a worker has run on_worker() in one of them. Returns false if none does in a minute.
-bool a_worker_takes_part(
-    const Workload& work, const std::function<void()>& on_worker = [] {}) {
-  std::atomic<bool> seen{false};
-  const auto note = [&, caller = std::this_thread::get_id()](float score, int, int, int query, int key) {
-    if (std::this_thread::get_id() != caller && !seen.exchange(true)) on_worker();
-    if (query == 0 && key == 0 && !seen) std::this_thread::sleep_for(std::chrono::milliseconds(5));
-    return score;
-  };
-  for (int turn = 0; turn < 3000 && !seen; ++turn) attention(work.q, work.k, work.v, {.score_rule = note});
-  return seen;
-}
-
 double cpu_seconds(clockid_t clock) {
   timespec time{};
   clock_gettime(clock, &time);
@@ -39,11 +27,10 @@ double cpu_seconds(clockid_t clock) {
 
 // This counts CPU time, which other programs do not lengthen.
 TEST_F(Host, AnIdleWorkerSleepsWithinAMillisecond) {
-  const Workload work(150, 150);
   double least = 1;
   for (int turn = 0; turn < 5; ++turn) {
     clockid_t clock{};
-    ASSERT_TRUE(a_worker_takes_part(work, [&] { pthread_getcpuclockid(pthread_self(), &clock); }));
+    ASSERT_TRUE(a_worker_takes_part([&] { pthread_getcpuclockid(pthread_self(), &clock); }));
     const double before = cpu_seconds(clock);
     std::this_thread::sleep_for(std::chrono::milliseconds(30));
     least = std::min(least, cpu_seconds(clock) - before);
@@ -65,7 +52,7 @@ TEST_F(Host, AFailedAllocationReachesTheCallerAndThePoolStillWorks) {
         if (!out.empty() && !same_bits(out, w->expected)) std::exit(1);
       }
     }
-    std::exit(failures >= 4 && work.are_right() && a_worker_takes_part(work.many) ? 0 : 2);
+    std::exit(failures >= 4 && work.are_right() && a_worker_takes_part() ? 0 : 2);
   };
   EXPECT_EXIT(fail_each_in_turn(), testing::ExitedWithCode(0), "");
 }
@@ -74,7 +61,7 @@ TEST_F(Host, ACallAfterThePoolHasStoppedIsStillRight) {
   const auto call_while_exiting = [] {
     static const Workloads work;
     std::atexit([] { std::_Exit(work.are_right() ? 7 : 1); });  // registered before the pool, so it runs after
-    std::exit(a_worker_takes_part(work.many) ? 0 : 2);
+    std::exit(a_worker_takes_part() ? 0 : 2);
   };
   EXPECT_EXIT(call_while_exiting(), testing::ExitedWithCode(7), "");
 }
@@ -83,7 +70,7 @@ TEST_F(Host, ExitWaitsForNoCallOnAnotherThread) {
   const auto exit_beside_a_call = [] {
     static std::atomic<bool> is_stuck{false};
     std::thread([] {
-      a_worker_takes_part(Workload(150, 150), [] {
+      a_worker_takes_part([] {
         is_stuck = true;
         std::this_thread::sleep_for(std::chrono::minutes(2));
         std::_Exit(1);
@@ -97,7 +84,7 @@ TEST_F(Host, ExitWaitsForNoCallOnAnotherThread) {
 }
 
 TEST_F(Host, AWorkerMayEndTheProcess) {
-  EXPECT_EXIT(a_worker_takes_part(Workload(150, 150), [] { std::exit(7); }), testing::ExitedWithCode(7), "");
+  EXPECT_EXIT(a_worker_takes_part([] { std::exit(7); }), testing::ExitedWithCode(7), "");
 }
 // NOLINTEND(concurrency-mt-unsafe)
 
