@@ -26,6 +26,7 @@ if(ATTILE_MPI)
   set(MPI_CXX_SKIP_MPICXX ON)
   find_package(MPI REQUIRED COMPONENTS CXX)
 endif()
+
 # `cpack` makes an archive of what `cmake --install` would write.
 set(CPACK_GENERATOR TGZ)
 set(CPACK_SOURCE_GENERATOR TGZ)
