@@ -4,9 +4,6 @@
 
 namespace attile::kernels::inline ATTILE_BUILD {
 
-extern template detail::PlaneCopies<float> plane_copies<float>(Isa);  // in layers.cpp
-extern template detail::PlaneCopies<double> plane_copies<double>(Isa);
-
 template void run_recurrence_task<float>(Isa, const detail::RecurrenceJob&, const detail::RecurrenceTask&, std::byte*);
 template void run_recurrence_task<double>(Isa, const detail::RecurrenceJob&, const detail::RecurrenceTask&, std::byte*);
 

@@ -94,7 +94,8 @@ class Folder {
                             const std::vector<std::string>& architectures) {
     Config config = Config::read(function, path / "config.json");
     for (const Json& name : config["architectures"]) {
-      if (std::find(architectures.begin(), architectures.end(), name) != architectures.end()) continue;
+      const std::string text = name.is_string() ? name.get<std::string>() : "";
+      if (std::find(architectures.begin(), architectures.end(), text) != architectures.end()) continue;
       config.refuse("architectures", "only " + Json(architectures).dump() + " are supported");
     }
     if (config.has("quantization_config")) config.refuse("quantization_config", "only plain weights are supported");

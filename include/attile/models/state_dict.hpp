@@ -100,7 +100,7 @@ class StateDict {
 
  private:
   [[noreturn]] void refuse(const std::string& name, std::initializer_list<detail::MessagePart> cause) const {
-    detail::FileContext{"StateDict", path_.string()}.about(name).fail(cause);
+    detail::FileContext{"StateDict", detail::to_utf8(path_)}.about(name).fail(cause);
   }
 
   void read_as(std::optional<Precision> wanted, Parameter& parameter, const std::string& name,

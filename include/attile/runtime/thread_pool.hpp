@@ -161,7 +161,9 @@ class ATTILE_HIDDEN ThreadPool {
   std::atomic<Worker*> first_{nullptr};
   std::atomic<int> workers_{0};
   std::atomic<bool> growing_{false};
+#if defined(__unix__) || defined(__APPLE__)
   Worker* abandoned_ = nullptr;  // kept so that leak checkers see no leak
+#endif
 };
 
 }  // namespace attile::detail

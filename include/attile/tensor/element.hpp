@@ -12,6 +12,8 @@
 #include <cstdint>
 #include <type_traits>
 
+static_assert(EIGEN_VERSION_AT_LEAST(3, 4, 0), "attile needs Eigen 3.4 or later");
+
 namespace attile {
 
 using Index = Eigen::Index;

@@ -1,11 +1,10 @@
 // 256-bit vectors with FMA. portable.hpp says what each operation means.
 #pragma once
 
+#include "attile/kernels/simd/intrinsics.hpp"
 #include "attile/kernels/simd/types.hpp"
 
 #if ATTILE_X86
-#include <immintrin.h>
-
 ATTILE_TARGET_BEGIN(ATTILE_AVX2_FEATURES)
 namespace attile::kernels::inline ATTILE_BUILD::avx2 {
 

@@ -1,11 +1,10 @@
 // 512-bit vectors, and the bf16 dot product. portable.hpp says what each common operation means.
 #pragma once
 
+#include "attile/kernels/simd/intrinsics.hpp"
 #include "attile/kernels/simd/types.hpp"
 
 #if ATTILE_X86
-#include <immintrin.h>
-
 ATTILE_TARGET_BEGIN(ATTILE_AVX512_FEATURES)
 namespace attile::kernels::inline ATTILE_BUILD::avx512 {
 
