@@ -87,7 +87,8 @@ TEST(Errors, RanksMustAgreeOnOptions) {
                                                   {"scale", {.scale = 0}},
                                                   {"temperature", {.temperature = 2}},
                                                   {"softcap", {.softcap = 2}},
-                                                  {"clip", {.clip = 2}}};
+                                                  {"clip", {.clip = 2}},
+                                                  {"products", {.products = int16_products()}}};
   for (const auto& change : changes) {
     expect_all_refuse("disagree on " + change.first, [&](Arguments& a) { a.options = change.second; });
   }

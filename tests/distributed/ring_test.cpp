@@ -50,6 +50,15 @@ TEST(Ring, LongSlicesGoInManyBlocksAndTilesWithTheSameBitsOnAnyThreads) {
   }
 }
 
+TEST(Ring, TakesProductsInIntegers) {
+  const Partition partition = Partition::zigzag(200 * Index{ranks()}, ranks());
+  const auto own = partition.take(values_of<float>({1, 1, partition.tokens(), 16}, 1), my_rank());
+  const auto exactly = distributed::ring_attention(world(), partition, own, own, own);
+  const auto rounded = distributed::ring_attention(world(), partition, own, own, own, {.products = int16_products()});
+  EXPECT_TRUE(is_close(rounded, exactly, {0, 1.0 / 4095}));
+  EXPECT_EQ(bool(same_bits(rounded, exactly)), int16_products().integer_loops(active_isa()) == nullptr);
+}
+
 TEST(Ring, TakesEigenMatricesAndStridedSlices) {
   const auto x = values_of<float>({1, 1, 90, 5}, 1);
   const Partition partition = Partition::zigzag(90, ranks());

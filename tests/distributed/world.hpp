@@ -4,6 +4,7 @@
 
 #include <random>
 
+#include "attile/attention/integer_products.hpp"
 #include "attile/attile.hpp"
 #include "attile/distributed.hpp"
 #include "support/compare.hpp"

@@ -88,6 +88,7 @@ class Agreement {
     same("temperature", Digest().add(options.temperature));
     same("softcap", Digest().add(options.softcap));
     same("clip", Digest().add(options.clip));
+    same("products", Digest().add(options.products.integer_loops != nullptr));
   }
 
   /// Collective. If any rank has failed or any fact differs, every rank throws. Returns the largest `wish` of all.

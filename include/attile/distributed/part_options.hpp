@@ -63,6 +63,7 @@ class PartOptions {
               .temperature = whole.temperature,
               .softcap = whole.softcap,
               .clip = whole.clip,
+              .products = whole.products,
               .threads = threading.threads,
               .executor = threading.executor} {
     const float* const slopes = whole.alibi_slopes.data();
