@@ -115,6 +115,19 @@ TEST(CompressiveTransformer, KeepsTheMeansOfOldTokensBeforeTheRecentOnes) {
   EXPECT_TRUE(is_refused([] { CompressiveTransformer(4, {.rate = 0}); }, {"rate is 0"}));
 }
 
+TEST(CompressiveTransformer, PoolingKeepsANanFromAnyOfASlotsTokens) {
+  for (const Compression compression : {Compression::mean, Compression::max}) {
+    const CompressiveTransformer model(1, {{.layers = 1, .memory = 0}, 1, 3, compression});
+    for (Index token = 0; token < 3; ++token) {
+      Tensor<float, 3> x({1, 3, 1}, {1, 3, 2});
+      x(0, token, 0) = NAN;
+      SegmentMemory<float> memory;
+      model(std::as_const(x).view(), memory);
+      EXPECT_TRUE(std::isnan(memory.layers[0](0, 0, 0))) << token;
+    }
+  }
+}
+
 TEST(ExternalMemory, MatchesItsTwin) {
   const auto layer = with_random_vectors(ExternalMemory(memory_width, {.slots = 7, .heads = 2, .dim = 5}, 1));
   for (const Index segment : {1, 4}) {
@@ -146,6 +159,13 @@ TEST(ExternalMemory, RecallsWhatWasWrittenUnderAKey) {
   EXPECT_TRUE(is_close(layer.read(both.view(), memory), Tensor<float, 3>({1, 2, 3}, {0, 0, -0.75F, 0, 0, 0.5F})));
   EXPECT_TRUE(
       is_refused([&] { layer.read(both.view(), layer.make_memory(2)); }, {"ExternalMemory::read", "[2, 1, 2, 3]"}));
+}
+
+TEST(ExternalMemory, MakesNoMemoryOfTheWrongShape) {
+  ExternalMemory layer(3, {.slots = 2, .dim = 3});
+  EXPECT_TRUE(is_refused([&] { layer.make_memory(-1); }, {"make_memory", "batch is -1"}));
+  layer.initial = Parameter::matrix(1, 3, 1, 0);  // which would make equal slots, and those stay equal
+  EXPECT_TRUE(is_refused([&] { layer.make_memory(); }, {"make_memory", "initial is [1, 3]", "[2, 3]"}));
 }
 
 UniversalTransformer small_universal(BlockKind kind, Index max_steps) {

@@ -85,7 +85,10 @@ class CompressiveTransformer {
     for (Index i = 1; i < rate && slots > 0; ++i) {
       const Tensor<Real, 3> next(groups.select(2, i));
       if (config_.compression == Compression::max) {
-        pooled.array() = pooled.array().max(next.array());
+        const auto larger = [](Real a, Real b) {
+          return b > a || detail::is_nan(b) ? b : a;
+        };  // Eigen's may drop a NaN
+        pooled.array() = pooled.array().binaryExpr(next.array(), larger);
       } else {
         pooled.array() += next.array();
       }

@@ -64,6 +64,10 @@ class ExternalMemory {
   /// [batch, heads, slots, dim]. It holds double for an x of double, and else float.
   template <std::floating_point Real = float>
   Tensor<Real, 4> make_memory(Index batch = 1) const {
+    const char* const function = "ExternalMemory::make_memory";
+    if (batch < 0) detail::fail(function, {"batch is ", batch, ", but must not be negative"});
+    const Shape<2> needed{config_.slots, config_.heads * config_.dim};
+    if (initial.shape() != needed) detail::fail(function, {"initial is ", initial.shape(), ", but must be ", needed});
     const Tensor<Real, 2> values = initial.values<Real>();
     return Tensor<Real, 4>(split_heads(values, config_.heads).broadcast(memory_shape(batch)));
   }
