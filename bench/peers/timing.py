@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import statistics
+import sys
 import time
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TypedDict
 
 import numpy as np
@@ -35,7 +38,7 @@ def seconds_each(steps: Sequence[Step]) -> float:
     return (time.perf_counter() - start) / len(steps)
 
 
-def median_seconds(way: Way, budget: float, hopeless: float = math.inf) -> float:
+def one_median(way: Way, budget: float, hopeless: float) -> float:
     """A sample is one pass over the copies of K and V. There are at least three, unless they take ten budgets.
 
     If a whole pass is too long, it is cut short, and other memory is read before it to empty the CPU's caches.
@@ -59,3 +62,26 @@ def median_seconds(way: Way, budget: float, hopeless: float = math.inf) -> float
             return statistics.median(samples) if len(samples) >= 3 else min(samples)
         if spent > 0.25 and min(samples) > hopeless:
             return min(samples)
+
+
+def seconds_kept_waiting() -> dict[Path, float]:
+    """How long each of this process's threads has waited for a core, where the system says."""
+    waits = {}
+    for path in Path("/proc/self/task").glob("*/schedstat"):
+        with contextlib.suppress(OSError):  # the thread has just ended
+            waits[path] = int(path.read_text().split()[1]) * 1e-9
+    return waits
+
+
+def median_seconds(way: Way, budget: float, hopeless: float = math.inf) -> float:
+    """It is timed again if its threads had to share a core, with each other or with another program."""
+    best = math.inf
+    for pause in (0, 0.02, 0.1, 0.3):
+        time.sleep(pause)
+        before, start = seconds_kept_waiting(), time.perf_counter()
+        best = min(best, one_median(way, budget, hopeless))
+        waited = sum(wait - before.get(path, 0) for path, wait in seconds_kept_waiting().items())
+        if waited < 0.25 * (time.perf_counter() - start):
+            return best
+    print(f"{way.label} was kept waiting for a core each time: is the machine busy?", file=sys.stderr)
+    return best
