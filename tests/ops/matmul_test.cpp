@@ -42,7 +42,8 @@ void expect_random_products(int trials) {
     expect_product<T, Weight>(choose, rows, depth, size(), 2);
   }
   // Past the edge of each block.
-  for (const Shape<3> sizes : {Shape<3>{530, 6, 200}, {20, 258, 19}, {17, 515, 33}, {2, 4100, 5}, {2, 18, 3100}}) {
+  for (const Shape<3> sizes :
+       {Shape<3>{530, 6, 200}, {20, 258, 19}, {17, 515, 33}, {2, 4100, 5}, {2, 18, 3100}, {13, 528, 403}}) {
     for (int trial = 0; trial < trials / 30; ++trial) expect_product<T, Weight>(choose, sizes[0], sizes[1], sizes[2]);
   }
 }

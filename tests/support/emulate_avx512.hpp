@@ -132,6 +132,8 @@ __m256i to_f16(std::uint64_t mask, __m512 x) {
 #define _mm512_dpwssd_epi32 emulated::dot_int16
 #define _mm512_mask_storeu_epi8 emulated::store
 #define _mm512_maskz_cvtepi8_epi32 emulated::convert<__m512i, std::int32_t, std::int8_t>
+#define _mm512_maskz_broadcast_f32x4(mask, four) \
+  emulated::make<__m512, float>(mask, [lanes = emulated::lanes_of<float>(four)](std::size_t i) { return lanes[i % 4]; })
 #define _mm512_maskz_cvtepu16_epi32 emulated::convert<__m512i, std::uint32_t, std::uint16_t>
 #define _mm512_maskz_cvtph_ps emulated::convert<__m512, float, Eigen::half>
 #define _mm512_maskz_cvtps_ph(mask, x, mode) emulated::to_f16<mode>(mask, x)

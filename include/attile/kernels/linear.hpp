@@ -10,14 +10,17 @@ namespace attile::detail {
 template <class Real>
 struct LinearLoops {
   using Multiply = void (*)(const kernels::Product<Real>&, kernels::Lines<Real>, Index vectors);
+  using Dots = void (*)(DenseRows<Real> x, Index tokens, const Plane& weights, DenseRows<Real> sums, Real* spare);
 
   kernels::RowLoops<Real> rows;
-  Index panel_vectors;
+  Isa isa;
   PlaneCopies<Real> copies;
   kernels::FinishKernel<Real> finish;
   Multiply multiply;
-  Multiply multiply_pairs;  // of bf16; null without that instruction
-  void (*dot_rows)(DenseRows<Real> x, Index tokens, const Plane& weights, DenseRows<Real> sums);
+  Dots dot_rows;
+  // The same where each float is a pair of bf16; null without that instruction.
+  Multiply multiply_pairs;
+  Dots dot_pairs;
 };
 
 }  // namespace attile::detail

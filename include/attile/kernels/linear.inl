@@ -2,12 +2,13 @@
 
 template <class Real>
 detail::LinearLoops<Real> linear_table() {
-  constexpr bool pairs = isa == Isa::avx512 && sizeof(Real) == 4;
+  constexpr bool pairs = can_pair<Real>;
   return {.rows = row_loops<Real>,
-          .panel_vectors = tile.vectors,
+          .isa = isa,
           .copies = {},
           .finish = nullptr,
           .multiply = multiply<false, Real>,
+          .dot_rows = dot_rows<Real>,
           .multiply_pairs = pairs && has_bf16_dot(isa) ? multiply<pairs, Real> : nullptr,
-          .dot_rows = dot_rows<Real>};
+          .dot_pairs = pairs && has_bf16_dot(isa) ? dot_rows_of<Real, Real, pairs> : nullptr};
 }

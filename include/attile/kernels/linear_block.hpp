@@ -37,7 +37,7 @@ class LinearBlock {
                               : 64),
         x_step_(round_up(depth, 32)),
         x_(arena.take<Real>(round_up(most_tokens, strip) * x_step_)),
-        widened_(arena.take<Real>(by_dots ? 0 : chunk_ * (longest_slice + strip))),
+        spare_(arena.take<Real>(by_dots ? round_up(most_tokens, strip) * x_step_ : chunk_ * (longest_slice + strip))),
         sums_{arena.take<Real>(chunk_ * round_up(most_tokens, strip)),
               arena.take<Real>(chunk_ * round_up(most_tokens, strip))},
         strips_(arena.take<Real>((3 * strip + 4) * chunk_)),
@@ -46,7 +46,8 @@ class LinearBlock {
   /// Writes columns `begin` to `end` of these tokens' out. The residual may have no data.
   void run(const Plane& out, const Plane& x, const Plane& residual, Index begin, Index end) {
     tokens_ = x.rows;
-    const DenseRows<Real> rows = by_dots_ ? loops_.copies.readable(x, {x_, x_step_}) : DenseRows<Real>{};
+    paired_ = can_pair(x);
+    const DenseRows<Real> rows = by_dots_ ? rows_of(x, {x_, x_step_}) : DenseRows<Real>{};
     if (!by_dots_) pack(x);
     // Nothing has asked for the first weights, so chunks start small and double.
     for (Chunk now = chunk_at(begin, by_dots_ ? end : std::min(end, begin + strip)), next{}; now.count > 0;
@@ -56,12 +57,11 @@ class LinearBlock {
       out_ = out.block(0, now.column, tokens_, now.count);
       residual_ = residual.data ? residual.block(0, now.column, tokens_, now.count) : Plane{};
       for (Index i = operands() - 1; i >= 0; --i) {
-        Real* const spare = strips_ + (3 * strip + 2 * i) * chunk_;
-        affine_[i].scales = loops_.copies.padded(now.projection[i].scales, now.first, now.count, spare);
-        affine_[i].bias = loops_.copies.padded(now.projection[i].bias, now.first, now.count, spare + chunk_);
+        Real* const padding = strips_ + (3 * strip + 2 * i) * chunk_;
+        affine_[i].scales = loops_.copies.padded(now.projection[i].scales, now.first, now.count, padding);
+        affine_[i].bias = loops_.copies.padded(now.projection[i].bias, now.first, now.count, padding + chunk_);
         if (by_dots_) {
-          for (Index token = 0; token < tokens_; ++token) std::fill_n(sums_[i] + token * chunk_, now.count, Real(0));
-          loops_.dot_rows(rows, tokens_, now.weights(i), {sums_[i], chunk_});
+          dot(rows, now.weights(i), i);
         } else {
           multiply(now.weights(i), i > 0 ? now.weights(0) : next.weights(operands() - 1), i);
         }
@@ -93,18 +93,37 @@ class LinearBlock {
     return {projection, column, first, std::min({chunk_, end - column, projection->weights.rows - first})};
   }
 
-  /// The tokens of the panel that starts at `first`. The last two share theirs, since a panel of one vector is slow.
+  /// The tokens of the panel that starts at `first`.
   Index panel_width(Index first) const {
-    const Index lanes = loops_.rows.lanes, left = ceil_div(tokens_ - first, lanes);
-    return lanes * (left == loops_.panel_vectors + 1 ? (left + 1) / 2 : std::min(left, loops_.panel_vectors));
+    return loops_.rows.lanes * kernels::next_panel_vectors(loops_.isa, ceil_div(tokens_ - first, loops_.rows.lanes));
+  }
+
+  bool can_pair(const Plane& x) const {
+    return loops_.multiply_pairs && x.holds<bf16>() && x.has_dense_rows() && x.columns % 2 == 0 &&
+           x.row_step % 4 == 0 &&
+           std::all_of(job_.projections.begin(), job_.projections.end(),
+                       [](const Projection& projection) { return projection.weights.holds<bf16>(); });
+  }
+
+  /// The rows of x or of the weights: as pairs where they lie, or else as Real.
+  DenseRows<Real> rows_of(const Plane& plane, DenseRows<Real> spare) const {
+    if (paired_) return {reinterpret_cast<Real*>(plane.data), plane.row_step / 4};
+    return loops_.copies.readable(plane, spare);
+  }
+
+  /// One operand's sums for a chunk, from few tokens.
+  void dot(DenseRows<Real> x, Plane weights, Index operand) const {
+    for (Index token = 0; token < tokens_; ++token)
+      std::fill_n(sums_[operand] + token * chunk_, round_up(weights.rows, strip), Real(0));
+    if (paired_) {
+      const DenseRows<Real> pairs = rows_of(weights, {});
+      weights = Plane::dense(pairs.data, weights.rows, weights.columns / 2, pairs.step);
+    }
+    (paired_ ? loops_.dot_pairs : loops_.dot_rows)(x, tokens_, weights, {sums_[operand], chunk_}, spare_);
   }
 
   /// The panel of token t is [depth][its width] at x_ + t * x_step_. Paired, each float of it holds two bf16.
   void pack(const Plane& x) {
-    paired_ = loops_.multiply_pairs && sizeof(Real) == 4 && x.holds<bf16>() && x.has_dense_rows() &&
-              x.columns % 2 == 0 && x.row_step % 4 == 0 &&
-              std::all_of(job_.projections.begin(), job_.projections.end(),
-                          [](const Projection& projection) { return projection.weights.holds<bf16>(); });
     for (Index first = 0, width = 0; first < tokens_; first += width) {
       width = panel_width(first);
       Real* const panel = x_ + first * x_step_;
@@ -123,13 +142,12 @@ class LinearBlock {
   void multiply(const Plane& weights, const Plane& next_weights, Index operand) {
     const Index depth = weights.columns, pairing = paired_ ? 2 : 1, lanes = loops_.rows.lanes;
     const Index slices = ceil_div(depth, longest_slice), slice = round_up(ceil_div(depth, slices), 32);
-    const Index panels = ceil_div(tokens_, loops_.panel_vectors * lanes);
+    const Index panels = ceil_div(tokens_, kernels::tile_shape(loops_.isa).vectors * lanes);
     for (Index k = 0; k < depth; k += slice) {
       const bool is_last = k + slice >= depth, finishes = is_last && operand == 0;
       const Plane part = weights.block(0, k, chunk_, slice);
       const Plane next = is_last ? next_weights.block(0, 0, chunk_, slice) : weights.block(0, k + slice, chunk_, slice);
-      const DenseRows<Real> a = paired_ ? DenseRows<Real>{reinterpret_cast<Real*>(part.data), part.row_step / 4}
-                                        : loops_.copies.readable(part, {widened_, slice + strip});
+      const DenseRows<Real> a = rows_of(part, {spare_, slice + strip});
       const Index share = ceil_div(next.rows, panels);
       for (Index first = 0, width = 0, asked = 0; first < tokens_; first += width, asked += share) {
         width = panel_width(first);
@@ -188,7 +206,7 @@ class LinearBlock {
   bool by_dots_, paired_ = false;
   Index chunk_;  // the most outputs that are summed together; with the tokens, their weights share L2
   Index x_step_, tokens_ = 0;
-  Real *x_, *widened_, *sums_[2], *strips_;
+  Real *x_, *spare_, *sums_[2], *strips_;
   kernels::Prefetcher prefetcher_;
   // Of the chunk in hand:
   Plane out_{}, residual_{};

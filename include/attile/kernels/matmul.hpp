@@ -3,6 +3,7 @@
 
 #include "attile/kernels/dispatch.hpp"
 #include "attile/kernels/plane.hpp"
+#include "attile/kernels/prefetcher.hpp"
 #include "attile/kernels/tile_shapes.hpp"
 #include "attile/runtime/scratch.hpp"
 
@@ -32,15 +33,19 @@ struct ProductScratch {
   /// Rows of a that are converted, and finished, together.
   static constexpr Index strip = 16;
 
+  static constexpr Index most_runs = 512;
+
   Index a_step, sum_step;
   Real *a, *b, *sums;
+  kernels::Prefetcher::Run* runs;
 
   ProductScratch(Arena& arena, const ProductBlocking& blocking)
       : a_step(round_up(blocking.depth, strip) + strip),
         sum_step(round_up(blocking.columns, strip)),
         a(arena.take<Real>(strip * a_step)),
-        b(arena.take<Real>(blocking.method == ProductMethod::panels ? a_step * sum_step : 0)),
-        sums(arena.take<Real>(blocking.rows * sum_step)) {}
+        b(arena.take<Real>(a_step * (blocking.method == ProductMethod::panels ? sum_step : strip))),
+        sums(arena.take<Real>(blocking.rows * sum_step)),
+        runs(arena.take<kernels::Prefetcher::Run>(most_runs)) {}
 };
 
 }  // namespace attile::detail

@@ -1,9 +1,6 @@
 // b's columns go in the lanes. For each slice of the depth, b is packed once into panels that stay in L2, and a strip
 // of a, read where it lies if it can be, stays in L1 while they pass. The sums wait in scratch until the last slice.
 
-template <class Real>
-inline constexpr bool can_pair = isa == Isa::avx512&& std::is_same_v<Real, float>;
-
 /// Turns lines of floats into half as many, each of whose floats holds two lines' bf16.
 template <class Real>
 ATTILE_INLINE void pair_lines([[maybe_unused]] Real* lines, [[maybe_unused]] Index count,
@@ -56,25 +53,13 @@ ATTILE_INLINE void source_strip(const Plane& a, bool paired, const detail::Produ
   }
 }
 
-/// Asks, a share at a time, for a plane that is needed next: its runs are too short for the CPU to foresee.
-class PlanePrefetcher {
- public:
-  PlanePrefetcher(const Plane& plane, Index shares)
-      : plane_(plane.has_dense_rows() ? plane : plane.transposed()),
-        share_(plane_.has_dense_rows() ? detail::ceil_div(plane_.rows, shares) : 0) {}
-
-  ATTILE_INLINE void next_share() {
-    for (const Index end = std::min(row_ + share_, plane_.rows); row_ < end; ++row_) {
-      for (Index byte = 0; byte < plane_.columns * plane_.element_bytes; byte += detail::cache_line) {
-        detail::prefetch_to_l2(plane_.row(row_) + byte);
-      }
-    }
-  }
-
- private:
-  Plane plane_;
-  Index share_, row_ = 0;
-};
+/// Queues share `index` of `shares` of a plane that is needed next: its runs are too short for the CPU to foresee.
+inline void request(Prefetcher& prefetcher, const Plane& next, Index index = 0, Index shares = 1) {
+  const Plane plane = next.has_dense_rows() ? next : next.transposed();
+  const Index first = plane.rows * index / shares, count = plane.rows * (index + 1) / shares - first;
+  if (plane.has_dense_rows())
+    prefetcher.add(plane.row(first), plane.row_step, count, plane.columns * plane.element_bytes);
+}
 
 /// Writes a strip of finished sums. The copy of a, which is wider and no longer needed, holds what they are added to.
 template <class Real>
@@ -96,20 +81,24 @@ void multiply_panels(const detail::ProductBlock& block, const detail::ProductScr
   const bool paired = has_bf16_dot(isa) && block.a.template holds<bf16>() &&
                       (block.b.template holds<bf16>() || block.blocking.may_round_b) &&
                       (block.a.has_dense_rows() ? block.a.row_step % 4 == 0 : block.a.row_step == 2) && depth % 2 == 0;
+  constexpr Index tick_steps = 64;
+  Prefetcher prefetcher(scratch.runs, scratch.most_runs);
   for (Index k = 0; k < depth; k += slice) {
     const Plane b = block.b.block(k, 0, slice, columns);
     const bool is_last = k + slice >= depth;
     pack_panels(b, scratch.b, paired);
-    PlanePrefetcher next_b(is_last ? Plane{} : block.b.block(k + slice, 0, slice, columns),
-                           panels * detail::ceil_div(rows, strip));
     for (Index top = 0; top < rows; top += strip) {
       Real* const sums = scratch.sums + (depth > slice ? top * scratch.sum_step : 0);
       Product<Real> product{0, 0, nullptr, 0, 0, sums, scratch.sum_step, k > 0 ? ones<Real>.data() : nullptr};
       source_strip(block.a.block(top, k, strip, slice), paired, scratch, product);
-      PlanePrefetcher next_a(top + strip < rows ? block.a.block(top + strip, k, strip, slice) : Plane{}, panels);
+      prefetcher.clear();
+      if (top + strip < rows) request(prefetcher, block.a.block(top + strip, k, strip, slice));
+      if (!is_last)
+        request(prefetcher, block.b.block(k + slice, 0, slice, columns), top / strip, detail::ceil_div(rows, strip));
+      const Index tiles = panels * detail::ceil_div(product.rows, tile.rows);
+      prefetcher.spread(8, tiles * detail::ceil_div(product.depth, tick_steps), tick_steps);
+      product.prefetcher = &prefetcher;
       for (Index left = 0, vectors = 0; left < columns; left += vectors * lanes<Real>) {
-        next_a.next_share();
-        next_b.next_share();
         vectors = next_panel_vectors(isa, padded<Real>(columns - left) / lanes<Real>);
         const Lines<Real> panel{scratch.b + left * b.rows, vectors * lanes<Real>};
         product.c = sums + left;
@@ -123,23 +112,47 @@ void multiply_panels(const detail::ProductBlock& block, const detail::ProductScr
 // With few rows of a, reading b is all the work. It is read once, where it lies, and widened in registers.
 
 /// b's rows are dense: Count of them, from `first`, are weighted and added to each row of the sums.
+/// This takes `Vectors` vectors of columns at a time from `left`, while there are as many, and returns where it stops.
+template <class T, Index Count, Index Vectors, class Real>
+ATTILE_INLINE Index add_columns(Index rows, const Plane b, Index first, Index left,
+                                const detail::ProductScratch<Real> scratch) {
+  constexpr Index width = lanes<Real>;
+  for (; left + (Vectors > 1 ? Vectors * width : 1) <= b.columns; left += Vectors * width) {
+    Vec<Real> values[Count][Vectors];
+    ATTILE_UNROLL
+    for (Index i = 0; i < Count * Vectors; ++i) {
+      const Index column = left + i % Vectors * width;
+      const T* const from = reinterpret_cast<const T*>(b.row(first + i / Vectors)) + column;
+      values[i / Vectors][i % Vectors] = Vectors > 1 ? load(from) : load(from, b.columns - column);
+    }
+    for (Index row = 0; row < rows; ++row) {
+      const Real* weights = scratch.a + row * scratch.a_step + first;
+      Real* sums = scratch.sums + row * scratch.sum_step + left;
+      Vec<Real> sum[Vectors];
+      // Between the sums, these columns of the next Count rows are requested. With few sums, the CPU keeps up alone.
+      for (Index i = row; i < Count && rows > 2; i += rows) {
+        ATTILE_UNROLL
+        for (Index v = 0; v < Vectors; ++v)
+          prefetch_ahead_of(b.row(first + i), Count * b.row_step + (left + v * width) * Index{sizeof(T)});
+      }
+      ATTILE_UNROLL
+      for (Index i = 0; i < Count * Vectors; ++i) {
+        const Vec<Real> weight = splat(weights[i / Vectors]), value = values[i / Vectors][i % Vectors];
+        sum[i % Vectors] = i < Vectors ? weight * value : multiply_add(weight, value, sum[i % Vectors]);
+      }
+      ATTILE_UNROLL
+      for (Index i = 0; i < Vectors; ++i) store(sums + i * width, load(sums + i * width) + sum[i]);
+    }
+  }
+  return left;
+}
+
 template <class T, Index Count, class Real>
 ATTILE_INLINE void add_by_rows(Index rows, const Plane b, Index first, const detail::ProductScratch<Real> scratch) {
+  constexpr Index together = tile.vector_bytes == 64 && Count > 1 ? 3 : 1;  // as the registers allow
   for (; first + Count <= b.rows; first += Count) {
-    for (Index left = 0; left < b.columns; left += lanes<Real>) {
-      Vec<Real> values[Count];
-      ATTILE_UNROLL
-      for (Index i = 0; i < Count; ++i)
-        values[i] = load(reinterpret_cast<const T*>(b.row(first + i)) + left, b.columns - left);
-      for (Index row = 0; row < rows; ++row) {
-        const Real* weights = scratch.a + row * scratch.a_step + first;
-        Real* sums = scratch.sums + row * scratch.sum_step + left;
-        Vec<Real> sum = values[0] * weights[0];
-        ATTILE_UNROLL
-        for (Index i = 1; i < Count; ++i) sum = multiply_add(splat(weights[i]), values[i], sum);
-        store(sums, load(sums) + sum);
-      }
-    }
+    const Index done = add_columns<T, Count, together>(rows, b, first, 0, scratch);
+    if constexpr (together > 1) add_columns<T, Count, 1>(rows, b, first, done, scratch);
   }
 }
 
@@ -150,7 +163,8 @@ ATTILE_NOINLINE void multiply_few_rows(const detail::ProductBlock& block, const 
     const Plane b = block.b.block(k, 0, slice, block.b.columns);
     read_plane(block.a.block(0, k, rows, slice), scratch.a, scratch.a_step);
     if (block.blocking.method == detail::ProductMethod::by_columns) {
-      dot_rows_of<T, Real>({scratch.a, scratch.a_step}, rows, b.transposed(), {scratch.sums, scratch.sum_step});
+      dot_rows_of<T, Real>({scratch.a, scratch.a_step}, rows, b.transposed(), {scratch.sums, scratch.sum_step},
+                           scratch.b);
     } else {
       add_by_rows<T, 8>(rows, b, 0, scratch);
       add_by_rows<T, 1>(rows, b, b.rows & -8, scratch);

@@ -2,6 +2,10 @@
 
 using detail::Plane;
 
+/// Whether there are instructions for two bf16 in each lane, given has_bf16_dot(isa).
+template <class Real>
+inline constexpr bool can_pair = isa == Isa::avx512&& std::is_same_v<Real, float>;
+
 /// At most `count` elements, from a column on.
 template <class Real>
 ATTILE_INLINE Vec<Real> load_at(detail::DenseRows<Real> rows, Index row, Index column, Index count) {
@@ -63,6 +67,16 @@ void read_narrow_columns(const Plane& from, Real* to, Index to_step) {
 /// Rounds to the plane's type. `from` is padded to whole vectors.
 template <class Real>
 ATTILE_NOINLINE void write_plane(const Real* from, Index from_step, const Plane& to) {
+  if constexpr (can_pair<Real>) {
+    if (to.holds<bf16>() && to.has_dense_rows() && to.columns % (2 * lanes<Real>) == 0 && has_bf16_dot(isa)) {
+      for (Index row = 0, columns = to.columns; row < to.rows; ++row, from += from_step) {
+        Real* const pairs = reinterpret_cast<Real*>(to.row(row));
+        for (Index i = 0; i < columns; i += 2 * lanes<Real>)
+          store(pairs + i / 2, round_both(load(from + i), load(from + i + lanes<Real>)));
+      }
+      return;
+    }
+  }
   std::byte* starts[listed_rows];
   if (to.has_dense_rows() || to.row_step != to.element_bytes) {
     for (Index first = 0; first < to.rows; first += listed_rows) {

@@ -53,7 +53,12 @@ class ProductPlan {
   Index depth() const { return a_.shape[3]; }
   Index lanes() const { return kernels::tile_shape(isa_).vector_bytes / Index{sizeof(Real)}; }
   Index panel() const { return kernels::tile_shape(isa_).vectors * lanes(); }
-  bool is_few(Index count) const { return count <= std::max<Index>(lanes() / 2, 2); }
+  /// Up to a vector of rows gain from reading a large other operand where it lies, unless panels could pair its bf16.
+  bool is_few(Index count) const {
+    const bool streams = depth() >= 256 && std::max(rows(), columns()) >= 256 && a_.type != ElementType::bfloat16 &&
+                         b_.type != ElementType::bfloat16;
+    return count <= std::max<Index>(streams ? lanes() : lanes() / 2, 2);
+  }
 
   /// Matrices that share one b, and follow each other evenly, are one taller matrix.
   void fold_batch(std::size_t axis) {
@@ -86,8 +91,9 @@ class ProductPlan {
   ProductBlocking largest_block() const {
     if (is_few(rows())) {
       const bool dots = b_.strides[2] == b_.element_bytes && depth() >= lanes();
-      if (dots) return {ProductMethod::by_columns, 8, widest, 4096};
-      if (b_.has_dense_rows()) return {ProductMethod::by_rows, 8, 16 * widest, 4096};
+      if (dots) return {ProductMethod::by_columns, 16, widest, 4096};
+      // The sums stay in L1.
+      if (b_.has_dense_rows()) return {ProductMethod::by_rows, 16, rows() > 4 ? 2 * widest : 16 * widest, 4096};
     }
     return {ProductMethod::panels, tallest, widest, 256};
   }

@@ -10,7 +10,7 @@ template <class Real>
 void project_plane(const LinearLoops<Real>& loops, const LinearJob& job, const Plane& out, const Plane& x,
                    const Plane& residual, const Threading& threading) {
   const Index tokens = x.rows, depth = x.columns, outputs = out.columns, lanes = loops.rows.lanes;
-  bool by_dots = tokens <= lanes * 5 / 4;  // up to here, they beat vectors with empty lanes
+  bool by_dots = tokens <= lanes * 7 / 4;  // up to here, they beat vectors with empty lanes
   double weight_bytes = 0, work = 0;
   for (const Projection& projection : job.projections) {
     const Plane& weights = projection.weights;

@@ -69,6 +69,11 @@ ATTILE_INLINE Vector<std::int32_t, 64> pair_dot(Vector<std::int32_t, 64> a, Vect
   return Vector<std::int32_t, 64>(_mm512_dpwssd_epi32(__m512i(c), __m512i(a), __m512i(b)));
 }
 
+/// Four floats, in each quarter of a vector.
+ATTILE_INLINE Floats repeat_four(const void* from) {
+  return _mm512_maskz_broadcast_f32x4(all_16, _mm_loadu_ps(static_cast<const float*>(from)));
+}
+
 // In the rest, a lane holds a pair of bf16 in place of a float.
 
 /// c + a.first * b.first + a.second * b.second
