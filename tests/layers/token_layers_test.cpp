@@ -18,8 +18,8 @@ void expect_formula(const Layer& layer, const Tensor<T, 2>& x) {
 
 TEST(Linear, MatchesOnBothSidesOfEveryBlockSize) {
   std::size_t turn = 0;
-  for (const Index tokens : {0, 1, 2, 3, 4, 5, 10, 11, 20, 21, 32, 49, 64, 65, 150, 300}) {
-    for (const Shape<2>& size : {Shape<2>{1, 1}, {15, 17}, {70, 3}, {64, 261}, {1030, 18}, {6, 1100}}) {
+  for (const Index tokens : {0, 1, 2, 3, 4, 5, 10, 14, 15, 20, 28, 29, 32, 49, 64, 65, 150, 300}) {
+    for (const Shape<2>& size : {Shape<2>{1, 1}, {15, 17}, {70, 3}, {64, 261}, {1030, 18}, {6, 1100}, {1120, 13}}) {
       for (int repeat = 0; repeat < (tokens < 64 ? 5 : 1); ++repeat, ++turn) {
         SCOPED_TRACE(testing::Message() << tokens << " x " << size[0] << " x " << size[1] << ", turn " << turn);
         Linear layer = with_random_vectors(Linear(size[0], size[1], {turn % 3 > 0, activations[turn / 7 % 5]}, turn));
@@ -102,6 +102,22 @@ TEST(Activations, MatchEverywhere) {
       EXPECT_TRUE(is_close(y.slice(0, 0, 5), expected.slice(0, 0, 5), exact));
       EXPECT_TRUE(
           is_close(activate(x.cast<double>(), activation), expected, {2 * epsilon<double>, 2 * epsilon<double>}));
+    });
+  }
+}
+
+TEST(Activations, LayoutChangesNoBit) {
+  const auto x = randn<bf16>({37, 140}, 1);
+  const Tensor<bf16, 2> by_columns(x.transpose());
+  for (const Activation activation : activations) {
+    for_each_backend([&] {
+      const Tensor<bf16, 2> expected = activate(x.cast<float>(), activation).cast<bf16>();
+      EXPECT_TRUE(same_bits(activate(x, activation), expected));
+      for (const Index step : {1, 2})
+        EXPECT_TRUE(same_bits(activate(x.slice(1, 1, 129, step), activation), expected.slice(1, 1, 129, step)));
+      auto y = by_columns;
+      activate_into(y.transpose(), y.transpose(), activation);
+      EXPECT_TRUE(same_bits(y.transpose(), expected));
     });
   }
 }

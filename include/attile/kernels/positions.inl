@@ -79,7 +79,8 @@ ATTILE_INLINE void zip(V& a, V& b, std::integer_sequence<Index, Lane...> /*lanes
 
 /// Turns `count` pairs, at most a vector's worth. The halves of a pair are neighbours, or else `apart` apart.
 template <bool Interleaved, class T, class V>
-ATTILE_INLINE void turn_pairs(const T* x, T* out, Index apart, Index count, V cos, V sin) {
+ATTILE_INLINE void turn_pairs(const T* x, T* out, Index apart, Index count, V cos, V sin,
+                              [[maybe_unused]] bool can_round_both = false) {
   constexpr Index width = lanes<LaneOf<V>>;
   const Index first = Interleaved ? 2 * count : count, second = Interleaved ? 2 * count - width : count;
   if constexpr (Interleaved) apart = width;
@@ -87,6 +88,16 @@ ATTILE_INLINE void turn_pairs(const T* x, T* out, Index apart, Index count, V co
   if constexpr (Interleaved) unzip(a, b, std::make_integer_sequence<Index, width>{});
   V turned_a = multiply_add(a, cos, -(b * sin)), turned_b = multiply_add(b, cos, a * sin);
   if constexpr (Interleaved) zip(turned_a, turned_b, std::make_integer_sequence<Index, width>{});
+  if constexpr (isa == Isa::avx512 && std::is_same_v<T, bf16>) {
+    if (can_round_both) {
+      const V both = round_both(turned_a, turned_b);
+      const Vector<float, 32> halves[2] = {ATTILE_SHUFFLE(both, both, 0, 1, 2, 3, 4, 5, 6, 7),
+                                           ATTILE_SHUFFLE(both, both, 8, 9, 10, 11, 12, 13, 14, 15)};
+      std::memcpy(static_cast<void*>(out), halves, sizeof halves[0]);
+      std::memcpy(static_cast<void*>(out + apart), halves + 1, sizeof halves[1]);
+      return;
+    }
+  }
   store(out, turned_a, first);
   if (second > 0) store(out + apart, turned_b, second);
 }
@@ -95,13 +106,15 @@ ATTILE_INLINE void turn_pairs(const T* x, T* out, Index apart, Index count, V co
 template <bool Interleaved, class T, class Real>
 ATTILE_NOINLINE void turn_rows(Plane x, Plane out, Index pairs, const Real* cos, const Real* sin, Index angle_step) {
   const auto rest = static_cast<std::size_t>(x.data == out.data ? 0 : x.columns - 2 * pairs) * sizeof(T);
+  const bool can_round_both = has_bf16_dot(isa);
   for (Index row = 0; row < x.rows; ++row, cos += angle_step, sin += angle_step) {
     const T* from = reinterpret_cast<const T*>(x.row(row));
     T* to = reinterpret_cast<T*>(out.row(row));
     constexpr Index spread = Interleaved ? 2 : 1;
     Index i = 0;
     for (; i + lanes<Real> <= pairs; i += lanes<Real>) {
-      turn_pairs<Interleaved>(from + spread * i, to + spread * i, pairs, lanes<Real>, load(cos + i), load(sin + i));
+      turn_pairs<Interleaved>(from + spread * i, to + spread * i, pairs, lanes<Real>, load(cos + i), load(sin + i),
+                              can_round_both);
     }
     if (i < pairs)
       turn_pairs<Interleaved>(from + spread * i, to + spread * i, pairs, pairs - i, load(cos + i), load(sin + i));

@@ -24,6 +24,7 @@ struct Finish {
   Affine<Real> x;
   Affine<Real> factor = {};
   DenseRows<Real> residual = {};
+  bool is_paired = false;  // an activation alone, where each float is two bf16; it needs has_bf16_dot()
 };
 
 /// out = (x - mean) / sqrt(variance + epsilon) * scales + bias for each row, where the mean is 0 unless `centred`.

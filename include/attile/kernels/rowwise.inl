@@ -4,8 +4,19 @@
 template <class V, class Real = LaneOf<V>>
 ATTILE_INLINE V normal_tail(V a) {
   if constexpr (sizeof(Real) == 8) {
-    for (Index i = 0; i < lanes<Real>; ++i) a[i] = std::erfc(a[i] * 0.7071067811865476) / 2;
-    return a;
+    // Times exp(a^2 / 2) * (a + 5), it is smooth in u. This Chebyshev fit of that is within 2e-17 up to a = 40.
+    const V reciprocal = 1 / (a + 5), u = (a - 5) * reciprocal;
+    V fit = splat(2.2061860857956886e-09);
+    ATTILE_UNROLL
+    for (const Real term :
+         {7.573702456952603e-09,  -1.0623937439932971e-08, -6.65400740125251e-08,  4.385236079192329e-08,
+          4.343124300104718e-07,  -3.376318795644607e-07,  -2.770264894685992e-06, 3.981274923141603e-06,
+          1.6681694446690882e-05, -4.976288868029808e-05,  -5.937586780212169e-05, 0.0005448990707733159,
+          -0.0007978693739469138, -0.0029933767701593532,  0.020795066797416595,   -0.06911863870640436,
+          0.16502036617051113,    -0.31353315667129955,    0.49530561596997386,    -0.6653825028900567,
+          0.769193049750063})
+      fit = multiply_add(fit, u, splat(term));
+    return fit * reciprocal * exp2(a * a * (-log2e<Real> / 2));
   } else {  // a minimax fit of its logarithm, which moves GELU by at most 1.3e-8, and keeps falling
     V slope = multiply_add(splat(-2.15602663e-06F), a, splat(3.14581674e-05F));
     ATTILE_UNROLL
@@ -37,10 +48,29 @@ ATTILE_INLINE Vec<Real> scale_and_shift(Vec<Real> value, const detail::Affine<Re
 }
 
 template <Activation Kind, class Real>
+ATTILE_INLINE void activate_pairs(const detail::Finish<Real> task) {
+  for (Index row = 0; row < task.rows; ++row) {
+    for (Index i = 0; i < task.columns; i += lanes<Real>) {
+      const auto pairs = Words<Real>(load_at(task.x.values, row, i, task.columns - i));
+      const auto first = Vec<Real>(pairs << 16), second = Vec<Real>(pairs & 0xFFFF'0000U);
+      store(task.out.data + row * task.out.step + i, round_pairs(activated<Kind>(first), activated<Kind>(second)),
+            task.columns - i);
+    }
+  }
+}
+
+template <Activation Kind, class Real>
 ATTILE_NOINLINE void finish_with(const detail::Finish<Real>& task) {
-  const auto [rows, columns, out, activation, x, factor, residual] = task;
+  const auto [rows, columns, out, activation, x, factor, residual, is_paired] = task;
+  if constexpr (can_pair<Real>) {
+    if (is_paired) return activate_pairs<Kind>(task);
+  }
+  const bool is_plain = !x.scales && !x.bias && !factor.values.data && !residual.data;
   for (Index row = 0; row < rows; ++row) {
-    for (Index i = 0; i < columns; i += lanes<Real>) {
+    Index i = 0;
+    for (; is_plain && i + lanes<Real> <= columns; i += lanes<Real>)
+      store(out.data + row * out.step + i, activated<Kind>(load_at(x.values, row, i, lanes<Real>)));
+    for (; i < columns; i += lanes<Real>) {
       const Index count = columns - i;
       Vec<Real> value = activated<Kind>(scale_and_shift(load_at(x.values, row, i, count), x, i));
       if (factor.values.data) value *= scale_and_shift(load_at(factor.values, row, i, count), factor, i);

@@ -33,7 +33,9 @@ void map_rows(const PlaneCopies<Real>& copies, const AnyView& out, const AnyView
               const Threading& threading, const Map& map) {
   for_each_plane<2>({out, x}, [&](const std::array<Plane, 2>& planes) {
     const Index rows = planes[0].rows, columns = planes[0].columns, step = round_up(columns, 16);
-    const Index height = std::min(rows, step <= 4096 ? round_up(4096 / step, 16) : 1);
+    // Rows that are only converted stay in L1 meanwhile. Those that lie by columns must come in whole vectors.
+    const bool converts = !planes[1].template holds<Real>() && planes[0].has_dense_rows() && planes[1].has_dense_rows();
+    const Index height = std::min(rows, step <= 4096 ? round_up(4096 / step, converts ? 1 : 16) : 1);
     Team team(threading, height * step * Index{sizeof(Real)});
     const double work = work_for_an_element * static_cast<double>(rows * columns);
     team.run(ceil_div(rows, height), work, [&](Index task, std::byte* scratch) {
