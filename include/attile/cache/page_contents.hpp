@@ -36,12 +36,18 @@ inline void store_tokens(const PageBook& book, const PageHalf& half, const Cache
                          Range tokens, const AnyView& source, std::byte* from, const kernels::CacheLoops& loops,
                          float* staged) {
   const Index step = kernels::whole_vectors(half.dim);
+  const bool is_as_stored = half.storage != Storage::int8 && source.type == half.type() && source.has_dense_rows();
   for_each_run(book, half, sequence, head, tokens, [&](Index token, Index count, std::byte* to) {
-    std::byte* starts[staged_tokens];
     const Index row_step = source.strides[2];
-    loops.rows.read(list_rows(starts, from + (token - tokens.begin) * row_step, row_step, count, half.dim,
-                              source.strides[3], source.type),
-                    staged, step);
+    std::byte* const first = from + (token - tokens.begin) * row_step;
+    if (is_as_stored) {
+      const Index together = row_step == half.row_bytes ? count : 1;
+      for (Index i = 0; i < count; i += together)
+        std::memcpy(to + i * half.row_bytes, first + i * row_step, static_cast<std::size_t>(together * half.row_bytes));
+      return;
+    }
+    std::byte* starts[staged_tokens];
+    loops.rows.read(list_rows(starts, first, row_step, count, half.dim, source.strides[3], source.type), staged, step);
     if (half.storage == Storage::int8) return loops.int8->encode(staged, step, count, half.int8, to);
     loops.rows.write(staged, step, kernels::ones<float>.data(),
                      list_rows(starts, to, half.row_bytes, count, half.dim, size_in_bytes(half.type()), half.type()));
