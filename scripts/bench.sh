@@ -60,6 +60,7 @@ bench_variants() {
 
 [[ ${1:-} != pytorch ]] || exec scripts/bench_pytorch.sh "${@:2}"
 [[ ${1:-} != distributed ]] || exec scripts/bench_distributed.sh "${@:2}"
+[[ ! ${1:-} =~ ^(operations|balance)$ ]] || exec "scripts/bench_$1.sh" "${@:2}"
 if [[ ${1:-} =~ ^(peers|models|training|variants)$ ]]; then
   "bench_$1" "${@:2}"
   exit
