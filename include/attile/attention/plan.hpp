@@ -2,12 +2,14 @@
 // of a sum (panels, blocks, splits) is fixed by them: so its bits depend on neither the threads nor its neighbours.
 #pragma once
 
+#include <bit>
+
 #include "attile/kernels/attention/workspace.hpp"
 
 namespace attile::detail {
 
 /// A sequence with fewer tasks than this has its keys split, so that one K/V head can still fill every core.
-inline constexpr Index enough_tasks = 32;
+inline constexpr Index enough_tasks = 64;
 /// The most rows of partial states that one sequence may have.
 inline constexpr Index max_partial_rows = 768;
 
@@ -82,7 +84,8 @@ class Planner {
         2 * typical_keys > keys.size() + block_keys) {
       const Index room = std::max<Index>(max_partial_rows / (kv_heads * plan.layout.rows()), 1);
       const Index most = std::min({enough_tasks / tasks, keys.size() / min_split_keys, room});
-      plan.splits = static_cast<Index>(std::clamp(work / min_split_work, 1.0, double(most)));
+      // A power of two divides evenly among the usual numbers of threads.
+      plan.splits = Index(std::bit_floor(static_cast<unsigned>(std::clamp(work / min_split_work, 1.0, double(most)))));
       plan.key_blocks = {keys.begin / block_keys, ceil_div(keys.end, block_keys)};
     }
     return plan;
@@ -127,7 +130,8 @@ class Round {
   /// Groups panels into tasks: large ones read K and V less often, and many even out the threads.
   /// Returns how many there are.
   Index make_tasks(int threads, Index max_panels) {
-    const Index panels = threads == 1 ? max_panels : std::clamp<Index>(panels_ / (Index{4} * threads), 1, max_panels);
+    const Index tasks_each = std::min(2 * threads, 12);  // the more threads, the more of them wait for the last task
+    const Index panels = threads == 1 ? max_panels : std::clamp<Index>(panels_ / (tasks_each * threads), 1, max_panels);
     Index tasks = 0;
     for (SequencePlan* plan = plans_; plan != plans_ + count_; ++plan) {
       plan->row_tasks = plan->layout.panels() <= panels ? 1 : ceil_div(plan->layout.panels(), panels);
