@@ -73,21 +73,22 @@ class Planner {
     const Index typical_keys = std::max<Index>(plan.pattern.sliding_run(middle).size(), 0) +
                                std::max<Index>(plan.pattern.kept_run(middle).size(), 0);
     const double work = work_for_a_key * double(typical_keys + kernels::max_lanes);
-    plan.work = work * double(kv_heads);
+    constexpr double work_to_start = 4e4;  // of a K/V head, however small
+    plan.work = (work + work_to_start) * double(kv_heads);
 
     // A split pays for a cold start and a merge, so each must be long enough to hide them.
     constexpr Index min_split_keys = 512;
     constexpr double min_split_work = 2e6;
     const Range keys = plan.pattern.sliding_run(queries);
     const Index tasks = kv_heads * std::max<Index>(plan.layout.panels(), 1);
-    if (keys.size() >= 2 * min_split_keys && tasks < enough_tasks && job_.v.rows &&
-        2 * typical_keys > keys.size() + block_keys) {
-      const Index room = std::max<Index>(max_partial_rows / (kv_heads * plan.layout.rows()), 1);
-      const Index most = std::min({enough_tasks / tasks, keys.size() / min_split_keys, room});
-      // A power of two divides evenly among the usual numbers of threads.
-      plan.splits = Index(std::bit_floor(static_cast<unsigned>(std::clamp(work / min_split_work, 1.0, double(most)))));
-      plan.key_blocks = {keys.begin / block_keys, ceil_div(keys.end, block_keys)};
-    }
+    if (!job_.v.rows || tasks >= enough_tasks || 2 * typical_keys <= keys.size() + block_keys) return plan;
+    const Index room = max_partial_rows / (kv_heads * plan.layout.rows());
+    const Index most = std::max<Index>(std::min({enough_tasks / tasks, keys.size() / min_split_keys, room}), 1);
+    // A power of two divides evenly among the usual numbers of threads.
+    plan.splits = Index(std::bit_floor(static_cast<unsigned>(std::clamp(work / min_split_work, 1.0, double(most)))));
+    // A lone task would leave a second thread idle, so it is halved much sooner.
+    if (tasks == 1 && plan.splits == 1 && work >= min_split_work / 2 && keys.size() >= 3 * block_keys) plan.splits = 2;
+    if (plan.splits > 1) plan.key_blocks = {keys.begin / block_keys, ceil_div(keys.end, block_keys)};
     return plan;
   }
 
