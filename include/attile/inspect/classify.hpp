@@ -70,7 +70,7 @@ class HeadClassifier {
   HeadProfile classify(Index head, const View<const float, 2>& weights) const {
     HeadProfile profile{head};
     Eigen::ArrayXd received = Eigen::ArrayXd::Zero(keys_);
-    double near = 0, near_by_chance = 0, entropy = 0, even_entropy = 0;
+    double nearby = 0, nearby_by_chance = 0, entropy = 0, even_entropy = 0;
     std::vector<Index> counted;  // the places of rows that have a choice of keys, and finite weights on them
     for (Index place = 0; place < std::ssize(rows_); ++place) {
       const Index row = rows_.data()[place], seen = keys_seen_by(row);
@@ -81,14 +81,14 @@ class HeadClassifier {
       counted.push_back(place);
       const Index radius = std::min(options_.radius, row + keys_);
       const Range close = Range{row - radius, row + radius + 1}.within({0, seen});
-      if (!close.empty()) near += all.segment(close.begin, close.size()).sum() / sum;
-      if (!close.empty()) near_by_chance += double(close.size()) / double(seen);
+      if (!close.empty()) nearby += all.segment(close.begin, close.size()).sum() / sum;
+      if (!close.empty()) nearby_by_chance += double(close.size()) / double(seen);
       entropy += std::log(sum) - (all * all.max(1e-30F).log()).sum() / sum;
       even_entropy += std::log(double(seen));
       received.head(seen) += all.cast<double>() / sum;
     }
     if (counted.empty()) return profile;
-    profile.locality = beyond(near, near_by_chance, double(counted.size()));
+    profile.locality = beyond(nearby, nearby_by_chance, double(counted.size()));
     profile.evenness = std::clamp(entropy / even_entropy, 0.0, 1.0);
     find_anchors(profile, received, counted);
     profile.syntax = syntax_of(weights, counted);

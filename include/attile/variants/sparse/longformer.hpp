@@ -60,10 +60,11 @@ inline BlockMask outside_windows(Range queries, const std::vector<Index>& global
                                  bool causal) {
   return painted(queries.size(), Index(globals.size()), [&](Band& band) {
     const Range rows = band.queries();
-    const Range near = indices_within(globals, {queries.begin + rows.begin - reach, queries.begin + rows.end + reach});
-    band.show(rows, {0, near.begin});
-    if (!causal) band.show(rows, {near.end, Index(globals.size())});
-    for (Index column = near.begin; column < near.end; ++column) {
+    const Range nearby =
+        indices_within(globals, {queries.begin + rows.begin - reach, queries.begin + rows.end + reach});
+    band.show(rows, {0, nearby.begin});
+    if (!causal) band.show(rows, {nearby.end, Index(globals.size())});
+    for (Index column = nearby.begin; column < nearby.end; ++column) {
       for (Index row = rows.begin; row < rows.end; ++row) {
         const Index behind = queries.begin + row - globals.data()[column];
         const bool in_window = std::abs(behind) <= reach && behind % dilation == 0;
