@@ -159,9 +159,6 @@ def test_a_lazily_negated_tensor(qkv):
 @pytest.mark.filterwarnings("ignore")
 def test_what_is_not_supported_is_refused(qkv):
     query, key, value = (x.detach() for x in qkv)
-    (gradient,) = torch.autograd.grad(ours(*qkv).square().sum(), qkv[0], create_graph=True)
-    with pytest.raises(RuntimeError, match="twice"):
-        gradient.sum().backward()
     with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
         ours(forward_ad.make_dual(query, query), key, value)
     with pytest.raises(RuntimeError, match="trace"):
@@ -176,6 +173,20 @@ def test_what_is_not_supported_is_refused(qkv):
         ours(*(x.to("meta") for x in qkv))
     with pytest.raises(RuntimeError, match="tokens"):
         ours(query, key, value[:, :, :4])
+
+
+def test_a_second_derivative_is_refused_and_never_zero(qkv):
+    query, key, value = qkv
+    out = ours(*qkv)
+    (gradient,) = torch.autograd.grad(out.sum(), query, create_graph=True)
+    assert torch.equal(gradient, *torch.autograd.grad(ours(*qkv).sum(), query))
+    for differentiate in (
+        (out.sum() + gradient.square().sum()).backward,
+        lambda: torch.autograd.functional.hessian(lambda x: ours(x, key, value).square().sum(), query),
+        lambda: torch.autograd.functional.jvp(lambda x: ours(query, key, x), value, value),
+    ):
+        with pytest.raises(RuntimeError, match="twice"):
+            differentiate()
 
 
 def test_within_a_compiled_function(qkv):

@@ -1,17 +1,18 @@
 """The call on tensors: autocast, autograd, the seed and the threads."""
 
 import sys
-from typing import Any
+from typing import Any, NoReturn, TypeAlias
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
-from torch.autograd.function import once_differentiable
 from torch.compiler import is_dynamo_compiling
 from torch.utils.dlpack import to_dlpack
 
 from . import _core
 from ._arguments import Array, Shape, broadcast, check_dropout, is_plain, message, wrong_kind
+
+_Gradients: TypeAlias = tuple[Tensor | None, ...]
 
 _MAKE_FX = torch._C._TorchDispatchModeKey.PROXY
 
@@ -64,6 +65,18 @@ def _forward(
     return out
 
 
+class _LastDerivative(torch.autograd.Function):  # type: ignore[misc]
+    """Ties gradients to what they depend on. once_differentiable does not, so a Hessian would come out as zeros."""
+
+    @staticmethod
+    def forward(_ctx: object, gradients: _Gradients, *_sources: Tensor) -> _Gradients:
+        return gradients
+
+    @staticmethod
+    def backward(*_: object) -> NoReturn:
+        raise RuntimeError(message("it cannot be differentiated twice"))
+
+
 class _Attention(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Tensor:  # noqa: ANN401
@@ -74,15 +87,15 @@ class _Attention(torch.autograd.Function):  # type: ignore[misc]
         return out
 
     @staticmethod
-    @once_differentiable  # type: ignore[untyped-decorator]
-    def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:  # noqa: ANN401
+    def backward(ctx: Any, d_out: Tensor) -> _Gradients:  # noqa: ANN401
         out, query, key, value, mask, bias = ctx.saved_tensors
         d_query, d_key, d_value = map(torch.empty_like, (query, key, value))
         sums = torch.promote_types(query.dtype, torch.float32)  # autograd narrows this one to the bias's type
         d_bias = bias.new_empty(bias.shape, dtype=sums) if ctx.needs_input_grad[4] else None
         arrays = (d_query, d_key, d_value, d_bias, d_out, out, query, key, value, mask, bias)
         _core.backward(*map(_capsule, arrays), ctx.settings, ctx.state)  # type: ignore[call-arg]
-        return d_query, d_key, d_value, None, d_bias, None, None
+        gradients = (d_query, d_key, d_value, None, d_bias, None, None)
+        return _LastDerivative.apply(gradients, d_out, out) if torch.is_grad_enabled() else gradients
 
 
 def attend(
