@@ -156,6 +156,11 @@ def test_a_lazily_negated_tensor(qkv):
     check(torch.randn(Q, dtype=torch.complex64).conj().imag, *qkv[1:])
 
 
+def test_a_gradient_of_zeros_that_has_no_memory(qkv):
+    joined = torch.cat([torch.ones(Q), ours(*qkv)])  # which also gives it an offset from null
+    assert not any(x.any() for x in torch.autograd.grad(joined.sgn().sum(), qkv))
+
+
 @pytest.mark.filterwarnings("ignore")
 def test_what_is_not_supported_is_refused(qkv):
     query, key, value = (x.detach() for x in qkv)

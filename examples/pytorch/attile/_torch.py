@@ -25,7 +25,8 @@ def _capsule(x: Tensor | None) -> Array:
         return None
     if type(x) is not Tensor and type(x).__torch_dispatch__ is not Tensor.__torch_dispatch__:
         raise RuntimeError(message(f"a {type(x).__name__} has operators of its own, and perhaps no memory to read"))
-    return to_dlpack(x.resolve_neg() if x.is_neg() else x)
+    is_lazy = x.is_neg() or x._is_zerotensor()  # its memory does not hold its values
+    return to_dlpack(x.clone() if is_lazy else x)
 
 
 def _autocast(x: Tensor | None) -> Tensor | None:
