@@ -57,6 +57,10 @@ BAD_CALLS = {
     "uneven groups": {"key": (2, 3, 5, 8), "value": (2, 3, 5, 8), "enable_gqa": True},
     "uneven groups of values": {"value": (2, 3, 5, 8), "enable_gqa": True},
     "one axis": {"query": (8,)},
+    "one axis beside a bias": {"query": (8,), "attn_mask": torch.zeros(3, 5)},
+    "a learned scale": {"scale": torch.tensor(0.5, requires_grad=True)},
+    "a scale in words": {"scale": "0.5"},
+    "dropout of None": {"dropout_p": None},
     "dropout above 1": {"dropout_p": 1.5},
     "dropout below 0": {"dropout_p": -0.1},
     "is_causal of 1": {"is_causal": 1},
@@ -152,6 +156,10 @@ def test_parameters(qkv):
     check(*map(torch.nn.Parameter, (*qkv, torch.randn(3, 5))))
 
 
+def test_numbers_of_other_types(qkv):
+    assert torch.equal(ours(*qkv, None, 0, scale=torch.tensor(2)), ours(*qkv, scale=2.0))
+
+
 def test_a_lazily_negated_tensor(qkv):
     check(torch.randn(Q, dtype=torch.complex64).conj().imag, *qkv[1:])
 
@@ -168,8 +176,9 @@ def test_what_is_not_supported_is_refused(qkv):
         ours(forward_ad.make_dual(query, query), key, value)
     with pytest.raises(RuntimeError, match="trace"):
         make_fx(lambda x: ours(x, x, x))(query)
-    with pytest.raises(RuntimeError, match="nested"):
-        ours(*(torch.nested.as_nested_tensor(x) for x in (query, key, value)))
+    for place in range(3):
+        with pytest.raises(RuntimeError, match="nested tensors"):
+            ours(*(torch.nested.as_nested_tensor(key) if i == place else key for i in range(3)))
     with pytest.raises(RuntimeError, match="TwoTensor"):  # DLPack gives its address as the slice's offset from null
         ours(query[1:], TwoTensor(key, key.clone())[1:], value[1:])
     with pytest.raises((RuntimeError, BufferError)):

@@ -7,7 +7,7 @@ from typing import TypeVar
 from numpy import ndarray
 
 from . import _numpy
-from ._arguments import message
+from ._arguments import as_float, message
 
 __all__ = ["scaled_dot_product_attention"]
 
@@ -43,6 +43,10 @@ def scaled_dot_product_attention(
     """
     if type(is_causal) is not bool or type(enable_gqa) is not bool:
         raise TypeError(message(f"is_causal is {is_causal!r} and enable_gqa is {enable_gqa!r}, but both must be bool"))
+    if type(dropout_p) is not float:
+        dropout_p = as_float("dropout_p", dropout_p)
+    if scale is not None and type(scale) is not float:
+        scale = as_float("scale", scale)
     if is_causal and attn_mask is not None:
         raise RuntimeError(message("attn_mask cannot be given with is_causal=True"))
     if isinstance(query, ndarray):

@@ -19,6 +19,12 @@ def wrong_kind(kind: type, *arrays: Array) -> TypeError:
     return TypeError(message(f"query, key, value and any attn_mask must each be a {kind.__name__}, but are {kinds}"))
 
 
+def as_float(name: str, number: Any) -> float:  # noqa: ANN401
+    if getattr(number, "requires_grad", False) or not hasattr(number, "__float__"):
+        raise TypeError(message(f"{name} is {number!r}, but must be a number that needs no gradient"))
+    return float(number)
+
+
 def check_dropout(probability: float) -> None:
     if not 0 <= probability <= 1:
         raise RuntimeError(message(f"dropout_p is {probability}, but must be from 0 to 1"))

@@ -35,13 +35,14 @@ def _autocast(x: Tensor | None) -> Tensor | None:
     return x.to(torch.get_autocast_dtype("cpu"))
 
 
-def _offset_of_causal_bias(mask: Tensor, queries: int, keys: int) -> int | None:
+def _offset_of_causal_bias(mask: Tensor, query: Tensor, key: Tensor) -> int | None:
     """For torch.nn.attention.bias's causal_upper_left and causal_lower_right, which hold no elements."""
     biases = sys.modules.get("torch.nn.attention.bias")  # slow to import, and without it there is no such mask
     if not biases or not isinstance(mask, biases.CausalBias):
         return None
     if mask.variant == biases.CausalVariant.UPPER_LEFT or mask.seq_len_q == mask.seq_len_kv:
         return 0
+    queries, keys = int(query.shape[-2]), int(key.shape[-2])
     if (mask.seq_len_q, mask.seq_len_kv) != (queries, keys):
         sizes = f"{mask.seq_len_q} queries and {mask.seq_len_kv} keys"
         raise RuntimeError(message(f"attn_mask is for {sizes}, but there are {queries} and {keys}"))
@@ -122,13 +123,13 @@ def attend(
     are_tensors = isinstance(query, Tensor) and isinstance(key, Tensor) and isinstance(value, Tensor)
     if not are_tensors or not (mask is None or isinstance(mask, Tensor)):
         raise wrong_kind(Tensor, query, key, value, mask)
-    if query.is_nested:
+    if query.is_nested or key.is_nested or value.is_nested:
         raise RuntimeError(message("nested tensors are not supported"))
     if torch._C._is_tracing() or torch._C._get_dispatch_mode(_MAKE_FX):
         raise RuntimeError(message("a trace would miss this call, which is no PyTorch operator"))
 
     if mask is not None and mask.dtype != torch.bool:
-        if (offset := _offset_of_causal_bias(mask, query.shape[-2], key.shape[-2])) is None:
+        if (offset := _offset_of_causal_bias(mask, query, key)) is None:
             bias = mask if bias is None else bias + mask
         else:
             causal_offset = offset
