@@ -49,7 +49,8 @@ def check(query, key, value, attn_mask=None, dropout_p=0.0, **options):
     d_out = torch.randn_like(got)
     learned, wide_learned = ([x for x in xs if x is not None and x.requires_grad] for xs in (arrays, wide))
     gradients = torch.autograd.grad(got, learned, d_out), torch.autograd.grad(wanted, wide_learned, d_out.double())
-    terms = largest((d_out * wanted).sum(-1))  # what softmax's gradient subtracts
+    terms = largest((d_out * wanted).sum(-1))  # what softmax's gradient subtracts; the value's is not through it
     for x, gradient, wanted_gradient in zip(learned, *gradients, strict=True):
         assert gradient.dtype == x.dtype
-        assert_near(gradient, wanted_gradient, max(x.dtype, query.dtype, key=lambda t: torch.finfo(t).eps), terms)
+        coarser = max(x.dtype, query.dtype, key=lambda t: torch.finfo(t).eps)
+        assert_near(gradient, wanted_gradient, coarser, 1 if x is value and x is not key else terms)
