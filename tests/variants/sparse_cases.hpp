@@ -57,7 +57,7 @@ class SparseCases {
     if (one_in(4)) o.sinks = each_head(heads, 1);
     if (may_have_rule && one_in(6))
       o.score_rule = [](auto s, int b, int h, int i, int j) { return s + float((b + 2 * h + 3 * i + 5 * j) % 7) / 4; };
-    if (batch == 1 && queries == keys && one_in(3) && kind != 0) {
+    if (batch == 1 && queries == keys && one_in(3)) {
       o.packed = true;
       o.key_lengths = {keys / 3, 0, keys / 2};
       return c;

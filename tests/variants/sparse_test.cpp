@@ -93,7 +93,14 @@ TEST(Sparse, HasItsTwinsGradients) {
 
 TEST(Sparse, MatchesItsTwinAcrossSlabsOnAnyThreads) {
   std::vector<SparseCase> cases = one_case_of_each(2100, 4);
-  for (SparseCase& c : std::span(cases).first(3)) {  // the patterns that work in slabs
+  cases.resize(3);  // the patterns that work in slabs
+  // Windows that look ahead too, and global tokens on both sides of the slab's end: scattered, and then neighbours.
+  for (const std::vector<Index>& global : {std::vector<Index>{5, 2040, 2051}, {2046, 2047, 2048, 2049}}) {
+    cases.push_back(cases.front());
+    cases.back().any = {Longformer{9, {3}, {global}}};
+    cases.back().options = {.alibi_slopes = {1.0F / 64, 1.0F / 1024}};
+  }
+  for (SparseCase& c : cases) {
     c.options.threads = 1;
     const Tensor<float, 4> all = sparse_output<float>(c);
     c.options.threads = 2;
@@ -196,6 +203,15 @@ TEST(Sparse, LongformerMatchesTransformers) {
   const Tensor<float, 4> global = rows(Longformer::Rows::global, 3);
   std::transform(out.begin(), out.end(), global.begin(), out.begin(), std::plus{});
   EXPECT_TRUE(is_close(out, split_heads(run[6], 2)));
+}
+
+TEST(Sparse, LongformerGathersNothingForGlobalTokensThatOpenTheSequence) {
+  const Tensor<float, 4> x({1, 1, 50, 4});
+  const Options options{.causal = true};
+  const detail::sparse::Call call{"attention", x.view(), x.view(), x.view(), options};
+  const detail::sparse::Plan plan(call, AnyPattern{Longformer{.radius = 4, .global_tokens = {{2, 0, 1}}}});
+  ASSERT_EQ(plan.parts.at(0).size(), 2U);
+  for (const detail::sparse::Part& part : plan.parts[0]) EXPECT_FALSE(part.is_listed() || part.mask);
 }
 
 TEST(Sparse, BigBirdDrawsNewBlocksEvenly) {

@@ -106,9 +106,13 @@ inline Parts parts_of(const Longformer& pattern, const Sequence& sequence) {
 
   const Range asking = indices_within(globals, sequence.queries);
   if (asking.empty()) return parts;
-  Part global_rows{.queries = Tokens::listed({globals.begin() + asking.begin, globals.begin() + asking.end}),
+  // Neighbours, such as a question's tokens, are read in place. Gathered rows store ALiBi for each pair.
+  const Range span{globals.data()[asking.begin], globals.data()[asking.end - 1] + 1};
+  Part global_rows{.queries = span.size() == asking.size()
+                                  ? Tokens::run(span)
+                                  : Tokens::listed({globals.begin() + asking.begin, globals.begin() + asking.end}),
                    .keys = Tokens::run({0, pattern.rows == Longformer::Rows::local ? 0 : sequence.tokens})};
-  if (sequence.call.options.causal) {
+  if (sequence.call.options.causal && global_rows.is_listed()) {
     global_rows.mask = BlockMask::from_ranges(
         {1, 1, asking.size(), global_rows.keys.count},
         [&](Index, Index, Index row, const auto& show) { show(0, global_rows.queries[row] + 1); });
