@@ -227,6 +227,15 @@ TEST(Sparse, BigBirdDrawsNewBlocksEvenly) {
   EXPECT_EQ(BigBird{}.random_blocks(4, 4), std::vector<Index>{2});
 }
 
+TEST(Sparse, BigBirdDrawsEveryBlockOnceIfAskedForMore) {
+  constexpr Index blocks = 50'000;
+  std::vector<Index> drawn = BigBird{.radius = 0, .global = 0, .random = 2 * blocks}.random_blocks(0, blocks);
+  std::sort(drawn.begin(), drawn.end());
+  ASSERT_EQ(std::unique(drawn.begin(), drawn.end()) - drawn.begin(), blocks - 1);
+  EXPECT_EQ(drawn.front(), 1);
+  EXPECT_EQ(drawn.back(), blocks - 1);
+}
+
 TEST(Sparse, UnitRowsHaveLengthOne) {
   const Tensor<float, 2> x({3, 2}, {3, -4, 0, 0, 0, 1e-6F});
   EXPECT_TRUE(is_close(unit_rows(x), Tensor<float, 2>({3, 2}, {0.6F, -0.8F, 0, 0, 0, 1})));

@@ -2,6 +2,8 @@
 // blocks, the global ones and a few at random; the global blocks see everything.
 #pragma once
 
+#include <unordered_set>
+
 #include "attile/variants/sparse/attention.hpp"
 
 namespace attile {
@@ -20,9 +22,11 @@ struct BigBird {
     const Index skipped = std::max<Index>(window.size(), 0), choices = blocks - global - skipped;
     detail::Random draws(detail::mix_bits(seed) + static_cast<std::uint64_t>(query_block));
     std::vector<Index> chosen;
+    std::unordered_set<Index> taken;
     for (Index last = std::max<Index>(choices - random, 0); last < choices; ++last) {  // Floyd's sampling
       const auto draw = static_cast<Index>(draws.bits() % static_cast<std::uint64_t>(last + 1));
-      chosen.push_back(std::find(chosen.begin(), chosen.end(), draw) == chosen.end() ? draw : last);
+      chosen.push_back(taken.contains(draw) ? last : draw);
+      taken.insert(chosen.back());
     }
     for (Index& index : chosen) index += global + (global + index < window.begin ? 0 : skipped);
     return chosen;
