@@ -23,7 +23,7 @@ def draw_chart(results: Results, picture: Path) -> None:
     figure, axes = plt.subplots(figsize=(9, 1.6 + 0.23 * places[-1]), layout="constrained")
     bars = axes.barh(places, ratios - 1, left=1, color=[WIN if ratio >= 1 else LOSS for ratio in ratios])
     labels = [f"{race.speed_up:.2f}x {PEER_NAMES.get(race.peer, race.peer)}" for race in races]
-    axes.bar_label(bars, labels, padding=4)
+    axes.bar_label(bars, labels, padding=4, bbox={"facecolor": "white", "edgecolor": "none", "pad": 1})
     axes.axvline(1, color="black", linewidth=1)
     axes.axvline(geomean(races), color=INK, linestyle=":", linewidth=1, zorder=0)
     for group in groups:
