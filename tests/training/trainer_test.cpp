@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include "attile/inspect/capture.hpp"
 #include "training/small_run.hpp"
 
 namespace attile::test {
@@ -123,6 +124,22 @@ TEST(Trainer, AStudentLearnsFromATeachersLogitsAlone) {
     ASSERT_TRUE(learning.step().applied());
   }
   EXPECT_LT(learning.evaluate(batch).mean(), 0.2);
+}
+
+TEST(Trainer, ShowsAnObserverEachAttentionAndLearnsTheSame) {
+  Transformer model(small_config(), 1), unobserved = model;
+  RandomState random{1};
+  const Batch batch(reversals(random, 3));
+  const TrainerOptions options{.checkpoint = true};
+  Trainer trainer(model, options), plain(unobserved, options);
+  Capture evaluated, trained;
+  trainer.evaluate(batch, &evaluated);
+  EXPECT_EQ(trainer.step(batch, &trained).loss.count, plain.step(batch).loss.count);
+  EXPECT_TRUE(same_bits(flattened(model), flattened(unobserved)));
+  ASSERT_EQ(trained.layers(2).size(), 5);
+  for (const LayerWeights* layer : trained.layers(2)) {
+    EXPECT_TRUE(is_close(layer->weights(), evaluated.at(layer->layer(), layer->kind(), 2).weights(), {0, 1e-5}));
+  }
 }
 
 }  // namespace

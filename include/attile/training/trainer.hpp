@@ -40,23 +40,24 @@ class Trainer {
         random_{options_.seed} {}
 
   /// accumulate(batch), then step().
-  StepReport step(const Batch& batch) {
+  StepReport step(const Batch& batch, Observer* observer = nullptr) {
     // Before the batch is added, so that a caller who tries again does not count it twice.
     detail::check_not_negative("Trainer::step", "learning_rate", options_.learning_rate(steps() + 1));
-    accumulate(batch);
+    accumulate(batch, observer);
     return step();
   }
 
   /// Adds a batch's gradient to those that wait for the next step.
-  Loss accumulate(const Batch& batch) {
-    return learn(batch, [&](const View<T, 3>& logits) {
+  Loss accumulate(const Batch& batch, Observer* observer = nullptr) {
+    return learn(batch, observer, [&](const View<T, 3>& logits) {
       return cross_entropy_backward(logits, logits, batch.labels(), loss_options());
     });
   }
   /// The same, towards a teacher's logits for this batch.
   template <Array Teacher>
-  Loss accumulate(const Batch& batch, const Teacher& teacher_logits, const Distillation& how) {
-    return learn(batch, [&](const View<T, 3>& logits) {
+  Loss accumulate(const Batch& batch, const Teacher& teacher_logits, const Distillation& how,
+                  Observer* observer = nullptr) {
+    return learn(batch, observer, [&](const View<T, 3>& logits) {
       return distillation_backward(logits, logits, teacher_logits, batch.labels(), how, loss_options());
     });
   }
@@ -71,10 +72,10 @@ class Trainer {
   }
 
   /// The cross-entropy with no dropout and no smoothing. It changes nothing.
-  Loss evaluate(const Batch& batch) const {
+  Loss evaluate(const Batch& batch, Observer* observer = nullptr) const {
     const Threading& threading = options_.threading;
     return cross_entropy(model_.logits<T>(batch.source(), batch.target(), batch.source_options(threading),
-                                          batch.target_options(threading)),
+                                          batch.target_options(threading), observer),
                          batch.labels(), {.threads = threading.threads, .executor = threading.executor});
   }
 
@@ -121,14 +122,14 @@ class Trainer {
 
   /// to_gradient(logits) gives the loss, and overwrites the logits with its gradient.
   template <class ToGradient>
-  Loss learn(const Batch& batch, const ToGradient& to_gradient) {
+  Loss learn(const Batch& batch, Observer* observer, const ToGradient& to_gradient) {
     RandomState random = random_;  // a batch that is refused leaves no trace
     const Pass pass{.dropout = options_.dropout,
                     .attention_dropout = options_.attention_dropout,
                     .seed = random(),
                     .checkpoint = options_.checkpoint};
     const Options source = batch.source_options(options_.threading), target = batch.target_options(options_.threading);
-    const View<T, 3> logits = tape_.forward(model_, batch.source(), batch.target(), pass, source, target);
+    const View<T, 3> logits = tape_.forward(model_, batch.source(), batch.target(), pass, source, target, observer);
     const Loss loss = to_gradient(logits);
     try {
       tape_.backward(model_, logits, gradients_);
