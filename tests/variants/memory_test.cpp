@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "attile/inspect/capture.hpp"
 #include "layers/formula.hpp"
 #include "support/executor.hpp"
 
@@ -268,6 +269,77 @@ TEST(MemoryLayers, LoadedCopiesGiveTheSameBitsOnAnyThreads) {
   EXPECT_TRUE(
       same_bits(universal.first(tokens, {.threads = 1}).output, universal.second(tokens, {.executor = &host}).output));
   EXPECT_GT(host.calls, 0);
+}
+
+constexpr Tolerance captured_weight{0, 16 * epsilon<float>};
+
+/// The first layer's weights after each segment, over whatever the memory then held, against the four terms.
+template <class Model>
+void expect_segments_captured(const Model& model, const TransformerXL& inner) {
+  const auto x = randn<double>({2, 24, memory_width}, 2);
+  SegmentMemory<double> memory, unobserved;
+  Capture capture;
+  for (const auto& [first, end] : {std::pair<Index, Index>{0, 1}, {1, 6}, {6, 6}, {6, 20}, {20, 24}}) {
+    const View<const double, 3> part = x.slice(1, first, end);
+    const auto past = first == 0 ? zeros<double>({2, 0, memory_width}) : memory.layers[0];
+    EXPECT_TRUE(same_bits(model(part, memory, {}, &capture), model(part, unobserved)));
+    ASSERT_EQ(capture.layers(1).size(), 2);
+    const LayerWeights& found = capture.at(0, AttentionKind::self, 1);
+    EXPECT_EQ(found.rows(), detail::indices_in({past.shape(1), past.shape(1) + end - first}));
+    for (Index head = 0; head < 2; ++head) {
+      const Eigen::MatrixXd expected =
+          reference::formula::relative_weights(inner.layers[0].attention, to_matrix(part[1]), to_matrix(past[1]), head);
+      EXPECT_TRUE(is_close(found.weights()[head], expected, captured_weight)) << first;
+    }
+  }
+}
+
+TEST(TransformerXL, ShowsAnObserverTheLastSegmentsWeights) {
+  const auto model = with_random_vectors(TransformerXL(memory_width, small_xl(4), 1));
+  expect_segments_captured(model, model);
+}
+
+TEST(CompressiveTransformer, ShowsAnObserverTheLastSegmentsWeights) {
+  const auto model = with_random_vectors(CompressiveTransformer(memory_width, {small_xl(4), 3, 2}, 1));
+  expect_segments_captured(model, model.transformer);
+}
+
+TEST(ExternalMemory, ShowsAnObserverItsReadsAndItsWrites) {
+  const auto layer = with_random_vectors(ExternalMemory(memory_width, {.slots = 7, .heads = 2, .dim = 5}, 1));
+  const auto x = randn<double>({2, 300, memory_width}, 2);
+  const View<const double, 3> all = x.view();
+  Tensor<double, 4> memory = layer.make_memory<double>(2), unobserved = memory;
+  const Eigen::MatrixXd tokens = to_matrix(x[1]), bank = to_matrix(memory[1][1]);
+  Capture capture;
+  EXPECT_TRUE(same_bits(layer(all, memory, {}, &capture), layer(all, unobserved)));
+  EXPECT_TRUE(same_bits(memory, unobserved));
+  using reference::formula::content_weights;
+  EXPECT_TRUE(is_close(capture.at(0, AttentionKind::cross, 1).weights()[1],
+                       content_weights(layer.read_key, layer.read_strength, tokens, bank, 1), captured_weight));
+  EXPECT_TRUE(is_close(capture.at(1, AttentionKind::cross, 1).weights()[1],
+                       content_weights(layer.write_key, layer.write_strength, tokens, bank, 1), captured_weight));
+}
+
+TEST(UniversalTransformer, ShowsAnObserverEachStepAsALayer) {
+  UniversalTransformer model(memory_width, {.layer = {.attention = {.heads = 2}}, .max_steps = 3}, 1);
+  model.halting.bias = Parameter::vector(1, -30, 0);  // so none halts
+  const auto x = randn<double>({1, 5, memory_width}, 2);
+  Capture capture;
+  EXPECT_TRUE(same_bits(model(x.view(), {}, {.observer = &capture}).output, model(x.view()).output));
+  ASSERT_EQ(capture.layers().size(), 3);
+
+  const Eigen::MatrixXd sinusoids = to_matrix(sinusoidal_encoding<double>(5, memory_width));
+  Eigen::MatrixXd state = to_matrix(x[0]);
+  for (Index step = 0; step < 3; ++step) {
+    Capture by_hand;
+    state += sinusoids + sinusoids.row(step).replicate(5, 1);
+    state = model.layer(state, {}, {.observer = &by_hand});
+    EXPECT_TRUE(is_close(capture.at(step).weights(), by_hand.at(0).weights(), captured_weight)) << step;
+  }
+
+  model.halting.bias = Parameter::vector(1, 30, 0);
+  model(x.view(), {}, {.observer = &capture});
+  EXPECT_EQ(capture.layers().size(), 1) << "the longer call's later steps are gone";
 }
 
 }  // namespace

@@ -101,6 +101,9 @@ class Capture final : public Observer {
 
   void observe(const AttentionCall& given) override {
     const std::optional<Index> layer = selector_.layer_of(given);
+    std::erase_if(layers_, [&](const auto& old) {  // this call may take fewer steps than the last
+      return selector_.is_later_step(given, old.second.kind(), old.second.layer());
+    });
     if (!layer) return;
     const detail::FloatModeScope mode(detail::Subnormals::kept);
     const detail::ObservedCall call("Capture", given);
@@ -112,7 +115,8 @@ class Capture final : public Observer {
           layers_.emplace(Key{given.kind, *layer, sequence.id}, LayerWeights(given.kind, *layer, sequence.id))
               .first->second;
       kept.is_causal_ = call.options().causal && detail::entry(call.options().prefix_lengths, sequence.index, 0) == 0;
-      const View<float, 3> to = kept.extend(heads, sequence.rows().begin, rows, sequence.pattern.keys().size());
+      const Index restart = given.keys_have_moved ? 0 : sequence.rows().begin;
+      const View<float, 3> to = kept.extend(heads, restart, rows, sequence.pattern.keys().size());
       detail::RowWalk(call, sequence, heads, rows).run(/*finds_spreads=*/false, [&](const detail::MeasuredRow& row) {
         if (row.measures.visible > 0)
           write(&to(row.head_place, row.row_place, row.keys.begin), row, call.options().sinks);

@@ -49,10 +49,15 @@ class Selector {
 
   /// The layer's number, if it is chosen.
   std::optional<Index> layer_of(const AttentionCall& call) {
-    std::vector<const void*>& met = met_[static_cast<std::size_t>(call.kind)];
-    const Index layer = std::find(met.begin(), met.end(), call.layer) - met.begin();
-    if (layer == std::ssize(met)) met.push_back(call.layer);
+    std::vector<LayerStep>& met = met_[static_cast<std::size_t>(call.kind)];
+    const Index layer = std::find(met.begin(), met.end(), LayerStep{call.layer, call.step}) - met.begin();
+    if (layer == std::ssize(met)) met.emplace_back(call.layer, call.step);
     return chooses(chosen_.kinds, call.kind) && chooses(chosen_.layers, layer) ? std::optional(layer) : std::nullopt;
+  }
+  /// Whether that number stands for a later step of the call's own layer.
+  bool is_later_step(const AttentionCall& call, AttentionKind kind, Index layer) const {
+    const auto [address, step] = met_[static_cast<std::size_t>(kind)].data()[layer];
+    return kind == call.kind && address == call.layer && step > call.step;
   }
   void forget_layers() { met_ = {}; }
 
@@ -76,6 +81,8 @@ class Selector {
   }
 
  private:
+  using LayerStep = std::pair<const void*, Index>;
+
   template <class T>
   static bool chooses(const std::vector<T>& list, T value) {
     return list.empty() || std::find(list.begin(), list.end(), value) != list.end();
@@ -83,7 +90,7 @@ class Selector {
 
   const char* function_;
   Selection chosen_;
-  std::array<std::vector<const void*>, 3> met_;  // for each kind
+  std::array<std::vector<LayerStep>, 3> met_;  // for each kind
 };
 
 /// One row of one head, as RowWalk shows it.

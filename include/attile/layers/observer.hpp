@@ -26,6 +26,12 @@ struct AttentionCall {
   std::span<const SequenceId> sequences = {};
   /// For cross-attention, each sequence's left padding among the queries.
   std::span<const Index> query_starts = {};
+
+  /// For a layer that is applied again and again in one call. Each step counts as a layer of its own.
+  Index step = 0;
+  /// Whether the keys may have moved since the last call, as in a sliding memory. That call's rows then do not carry
+  /// on.
+  bool keys_have_moved = false;
 };
 
 /// It is called on the thread that called the layer, and only reads, so the layer's results keep their bits.

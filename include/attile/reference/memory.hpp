@@ -41,32 +41,40 @@ inline Eigen::MatrixXd content_weights(const Linear& key, const Linear& strength
   return weights;
 }
 
-}  // namespace formula
-
-/// Transformer-XL's four terms, for each query of x and each key of the memory and x up to its own.
-inline Eigen::MatrixXd forward(const RelativeAttention& layer, const Eigen::MatrixXd& x,
-                               const Eigen::MatrixXd& memory) {
-  const Eigen::MatrixXd extended = formula::stacked(memory, x);
+/// One head's weights by Transformer-XL's four terms: each query of x over the keys of the memory and x up to its own.
+inline Eigen::MatrixXd relative_weights(const RelativeAttention& layer, const Eigen::MatrixXd& x,
+                                        const Eigen::MatrixXd& memory, Index head) {
+  const Eigen::MatrixXd extended = stacked(memory, x);
   const Eigen::MatrixXd sinusoids =
       to_matrix(reference::sinusoidal_encoding<double>(extended.rows(), x.cols(), {.interleaved = false}));
-  const Eigen::MatrixXd q = forward(layer.query, x), k = forward(layer.key, extended),
-                        values = forward(layer.value, extended);
+  const Eigen::MatrixXd q = forward(layer.query, x), k = forward(layer.key, extended);
   const Eigen::MatrixXd r = forward(layer.position, sinusoids);
   const Eigen::MatrixXd u = matrix_of(layer.content_bias), v = matrix_of(layer.position_bias);
   const Index dim = q.cols() / layer.heads();
-  Eigen::MatrixXd attended = Eigen::MatrixXd::Zero(x.rows(), q.cols());
-  for (Index head = 0; head < layer.heads(); ++head) {
-    const auto row = [&](const Eigen::MatrixXd& wide, Index i) { return wide.row(i).segment(head * dim, dim); };
-    for (Index i = 0; i < x.rows(); ++i) {
-      const Index at = memory.rows() + i;
-      Eigen::VectorXd scores(at + 1);
-      for (Index j = 0; j <= at; ++j) {
-        scores(j) = row(q, i).dot(row(k, j)) + row(q, i).dot(row(r, at - j)) + row(u, 0).dot(row(k, j)) +
-                    row(v, 0).dot(row(r, at - j));
-      }
-      const Eigen::VectorXd weights = formula::normalized_exp(scores / std::sqrt(double(dim)));
-      for (Index j = 0; j <= at; ++j) attended.row(i).segment(head * dim, dim) += weights(j) * row(values, j);
+  Eigen::MatrixXd weights = Eigen::MatrixXd::Zero(x.rows(), extended.rows());
+  const auto row = [&](const Eigen::MatrixXd& wide, Index i) { return wide.row(i).segment(head * dim, dim); };
+  for (Index i = 0; i < x.rows(); ++i) {
+    const Index at = memory.rows() + i;
+    Eigen::VectorXd scores(at + 1);
+    for (Index j = 0; j <= at; ++j) {
+      scores(j) = row(q, i).dot(row(k, j)) + row(q, i).dot(row(r, at - j)) + row(u, 0).dot(row(k, j)) +
+                  row(v, 0).dot(row(r, at - j));
     }
+    weights.row(i).head(at + 1) = normalized_exp(scores / std::sqrt(double(dim)));
+  }
+  return weights;
+}
+
+}  // namespace formula
+
+inline Eigen::MatrixXd forward(const RelativeAttention& layer, const Eigen::MatrixXd& x,
+                               const Eigen::MatrixXd& memory) {
+  const Eigen::MatrixXd values = forward(layer.value, formula::stacked(memory, x));
+  const Index dim = values.cols() / layer.heads();
+  Eigen::MatrixXd attended(x.rows(), values.cols());
+  for (Index head = 0; head < layer.heads(); ++head) {
+    attended.middleCols(head * dim, dim) =
+        formula::relative_weights(layer, x, memory, head).lazyProduct(values.middleCols(head * dim, dim));
   }
   return forward(layer.output, attended);
 }

@@ -50,19 +50,20 @@ class CompressiveTransformer {
 
   /// As for TransformerXL. Tokens that do not yet fill a slot stay in the first memory until they do.
   template <Array X>
-  ATTILE_FOR_THIS_BUILD auto operator()(const X& x, SegmentMemory<ScalarOf<X>>& memory,
-                                        const Threading& threading = {}) const {
+  ATTILE_FOR_THIS_BUILD auto operator()(const X& x, SegmentMemory<ScalarOf<X>>& memory, const Threading& threading = {},
+                                        Observer* observer = nullptr) const {
     using T = ScalarOf<X>;
     const Index before = memory.compressed;
     Index after = 0;
-    auto out = transformer.run_segment(name, x, memory, threading, [&](std::size_t layer, const Tensor<T, 3>& all) {
+    const auto keep = [&](std::size_t layer, const Tensor<T, 3>& all) {
       const Index surplus = std::max<Index>(all.shape(1) - before - transformer.memory_tokens, 0);
       const Index staying = before + surplus / config_.rate * config_.rate;
       const Tensor<T, 3> fresh = compress(layer, all.slice(1, before, staying), threading);
       const Tensor<T, 3> compressed = detail::join_tokens(all.slice(1, 0, before), fresh.view());
       after = std::min(compressed.shape(1), config_.slots);
       return detail::join_tokens(detail::last_tokens(compressed, after), all.slice(1, staying, all.shape(1)));
-    });
+    };
+    auto out = transformer.run_segment(name, x, memory, threading, observer, keep);
     memory.compressed = after;
     return out;
   }

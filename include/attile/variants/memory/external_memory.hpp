@@ -9,6 +9,7 @@
 #include "attile/attention/attention.hpp"
 #include "attile/attention/weights.hpp"
 #include "attile/layers/linear.hpp"
+#include "attile/layers/observer.hpp"
 #include "attile/ops/matmul.hpp"
 #include "attile/tensor/copy.hpp"
 #include "attile/tensor/heads.hpp"
@@ -75,12 +76,14 @@ class ExternalMemory {
   /// What each token of [(batch,) tokens, width] reads, in x's shape and type.
   template <Array X>
   ATTILE_FOR_THIS_BUILD auto read(const X& x, const Tensor<Accumulator<ScalarOf<X>>, 4>& memory,
-                                  const Threading& threading = {}) const {
+                                  const Threading& threading = {}, Observer* observer = nullptr) const {
     const detail::Input<X> input(x);
     const detail::FloatModeScope mode(detail::Subnormals::kept);
     const auto tokens = checked("ExternalMemory::read", input.view(), memory, threading);
     const auto keys = keys_of(tokens, read_key, read_strength, threading);
-    const auto reads = output(concat_heads(attention(keys, directions(memory), memory, cosines(threading))), threading);
+    const auto addresses = directions(memory), recalled = attention(keys, addresses, memory, cosines(threading));
+    if (observer) show(*observer, read_key, keys.view(), addresses.view(), recalled.view(), threading);
+    const auto reads = output(concat_heads(recalled), threading);
     auto out = detail::make_like<X>(input.view().shape());
     copy(view_of(out).template with_rank<3>(), reads);
     return out;
@@ -89,7 +92,7 @@ class ExternalMemory {
   /// All of x's tokens write at once, so their order does not matter. If it throws, `memory` is as it was.
   template <Array X>
   ATTILE_FOR_THIS_BUILD void write(const X& x, Tensor<Accumulator<ScalarOf<X>>, 4>& memory,
-                                   const Threading& threading = {}) const {
+                                   const Threading& threading = {}, Observer* observer = nullptr) const {
     using Real = Accumulator<ScalarOf<X>>;
     const detail::Input<X> input(x);
     const detail::FloatModeScope mode(detail::Subnormals::kept);
@@ -108,15 +111,19 @@ class ExternalMemory {
           matmul(weights.transpose(), in_heads(add, tokens, config_.dim, threading), threading);
       added.array() += sums.array();
     }
+    if (observer) {
+      const Tensor<Real, 4> keys = keys_of(all, write_key, write_strength, threading);
+      show(*observer, write_key, keys.view(), addresses.view(), {}, threading);
+    }
     memory.array() = kept.array() + added.array();
   }
 
   /// Reads, then writes: a segment sees what earlier segments wrote, and so nothing of a later token.
   template <Array X>
   ATTILE_FOR_THIS_BUILD auto operator()(const X& x, Tensor<Accumulator<ScalarOf<X>>, 4>& memory,
-                                        const Threading& threading = {}) const {
-    auto out = read(x, memory, threading);
-    write(x, memory, threading);
+                                        const Threading& threading = {}, Observer* observer = nullptr) const {
+    auto out = read(x, memory, threading, observer);
+    write(x, memory, threading, observer);
     return out;
   }
 
@@ -124,6 +131,13 @@ class ExternalMemory {
   Shape<4> memory_shape(Index batch) const { return {batch, config_.heads, config_.slots, config_.dim}; }
   static Options cosines(const Threading& threading) {
     return {.scale = 1, .threads = threading.threads, .executor = threading.executor};
+  }
+
+  /// Reading and writing are two layers of cross-attention, from the tokens to the slots, told apart by their `key`.
+  static void show(Observer& observer, const Linear& key, const detail::AnyView& keys, const detail::AnyView& addresses,
+                   const detail::AnyView& out, const Threading& threading) {
+    const Options options = cosines(threading);
+    observer.observe({&key, keys, addresses, out, &options, AttentionKind::cross});
   }
 
   /// x as [batch, tokens, width] in the memory's type.

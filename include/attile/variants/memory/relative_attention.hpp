@@ -48,7 +48,8 @@ class RelativeAttention {
 
   /// x is [(batch,) tokens, width], and its first `memory` tokens are only attended to. Returns the rows of the rest.
   template <Array X>
-  ATTILE_FOR_THIS_BUILD auto operator()(const X& x, Index memory = 0, const Threading& threading = {}) const {
+  ATTILE_FOR_THIS_BUILD auto operator()(const X& x, Index memory = 0, const Threading& threading = {},
+                                        Observer* observer = nullptr) const {
     const detail::Input<X> input(x);
     auto shape = input.view().shape();
     detail::check_width(name, "x", shape, width());
@@ -58,14 +59,14 @@ class RelativeAttention {
     auto out = detail::make_like<X>(shape);
     const detail::FloatModeScope mode(detail::Subnormals::kept);
     detail::check_threading(name, threading);
-    run(view_of(out).template with_rank<3>(), input.view().template with_rank<3>(), threading);
+    run(view_of(out).template with_rank<3>(), input.view().template with_rank<3>(), threading, {}, observer);
     return out;
   }
 
   /// out = the attention of x's last tokens, as many as out has, + residual.
   template <class T>
   ATTILE_FOR_THIS_BUILD void run(const View<T, 3>& out, const detail::Tokens<T>& x, const Threading& threading,
-                                 const detail::AnyView& residual = {}) const {
+                                 const detail::AnyView& residual = {}, Observer* observer = nullptr) const {
     using Real = Accumulator<T>;
     const Index keys = x.shape(1), queries = out.shape(1);
     const Tensor<T, 3> q = query(x.slice(1, keys - queries, keys), threading);
@@ -88,6 +89,7 @@ class RelativeAttention {
         copy(split_heads(attended[i], heads_).slice(1, first, end), rows[0]);
       }
     }
+    if (observer) show(*observer, for_content, for_position, k, r, attended, threading);
     output.run(out, attended.view(), threading, residual);
   }
 
@@ -113,6 +115,37 @@ class RelativeAttention {
                          {.threads = threading.threads, .executor = threading.executor});
   }
 
+  /// From [batch, heads, queries, distances], dense, where column 0 is the last query's distance from key 0 and each
+  /// next is one less, to [batch, heads, queries, keys]. Row i finds key j at column j + (queries - 1 - i), so the
+  /// shift is a row stride one short of the row. What then wraps round is hidden by the causal mask.
+  template <class Real>
+  static View<const Real, 4> relative_shift(const View<Real, 4>& products, Index keys) {
+    const auto [batch, heads, queries, distances] = products.shape();
+    return {products.data() + queries - 1,
+            {batch, heads, queries, keys},
+            {heads * queries * distances, queries * distances, distances - 1, 1}};
+  }
+
+  /// An observer is shown one call, so it takes the position term of the whole segment as its bias.
+  template <class T>
+  ATTILE_FOR_THIS_BUILD void show(Observer& observer, const Tensor<T, 3>& for_content, const Tensor<T, 3>& for_position,
+                                  const Tensor<T, 3>& k, const Tensor<Accumulator<T>, 2>& r,
+                                  const Tensor<T, 3>& attended, const Threading& threading) const {
+    const Index batch = k.shape(0), keys = k.shape(1);
+    Tensor<Accumulator<T>, 4> products({batch, heads_, for_position.shape(1), keys}, uninitialized);
+    for (Index i = 0; i < batch; ++i) {
+      matmul_into(products[i], split_heads(for_position[i], heads_), split_heads(r, heads_).transpose(), threading);
+    }
+    Options options{.causal = true, .threads = threading.threads, .executor = threading.executor};
+    if (products.size() > 0) options.bias = relative_shift(products.view(), keys);
+    observer.observe({.layer = this,
+                      .q = split_heads(for_content, heads_),
+                      .k = split_heads(k, heads_),
+                      .out = split_heads(attended, heads_),
+                      .options = &options,
+                      .keys_have_moved = true});
+  }
+
   /// The state of queries `first` up to `end`, merged over blocks of keys from their own backwards.
   template <class T>
   ATTILE_FOR_THIS_BUILD static State<Accumulator<T>> attend(const Heads<T>& all, Index first, Index end,
@@ -123,21 +156,17 @@ class RelativeAttention {
     State<Real> total;
     for (Index key_end = seen; key_end > 0; key_end -= block_keys) {
       const Index key_begin = std::max<Index>(key_end - block_keys, 0), columns = key_end - key_begin;
-      // Column c is for distance seen - 1 - key_begin - c, so row i finds key j at column j + (rows - 1 - i): the
-      // relative shift is a row stride one short of the row. What then wraps round is hidden by the causal mask.
       const Index longest = keys - seen + key_begin, distances = std::min(columns + rows - 1, keys - longest);
       Tensor<Real, 3> products({heads, rows, distances}, uninitialized);
       matmul_into(products, all.for_position.slice(1, first, end),
                   all.r.slice(1, longest, longest + distances).transpose(), threading);
-      const View<const Real, 4> bias(products.data() + rows - 1, {1, heads, rows, columns},
-                                     {0, rows * distances, distances - 1, 1});
-      State<Real> part = attention_state(all.for_content.slice(1, first, end), all.k.slice(1, key_begin, key_end),
-                                         all.v.slice(1, key_begin, key_end),
-                                         {.causal = true,
-                                          .query_offsets = {seen - rows - key_begin},
-                                          .bias = bias,
-                                          .threads = threading.threads,
-                                          .executor = threading.executor});
+      State<Real> part = attention_state(
+          all.for_content.slice(1, first, end), all.k.slice(1, key_begin, key_end), all.v.slice(1, key_begin, key_end),
+          {.causal = true,
+           .query_offsets = {seen - rows - key_begin},
+           .bias = relative_shift(products.reshape({1, heads, rows, distances}), columns),
+           .threads = threading.threads,
+           .executor = threading.executor});
       total = key_end == seen ? std::move(part) : merge(std::move(total), part);
     }
     return total;

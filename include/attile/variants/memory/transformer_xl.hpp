@@ -61,8 +61,9 @@ struct RelativeBlock {
 
   /// `all` is the memory and then x, which is replaced.
   template <class T>
-  ATTILE_FOR_THIS_BUILD void run(const View<T, 3>& x, const detail::Tokens<T>& all, const Threading& threading) const {
-    attention.run(x, all, threading, x);
+  ATTILE_FOR_THIS_BUILD void run(const View<T, 3>& x, const detail::Tokens<T>& all, const Threading& threading,
+                                 Observer* observer = nullptr) const {
+    attention.run(x, all, threading, x, observer);
     attention_norm.run(x, x, threading);
     feed_forward.run(x, x, threading, x);
     feed_forward_norm.run(x, x, threading);
@@ -95,11 +96,11 @@ class TransformerXL {
 
   /// The next segment, [(batch,) tokens, width], of any length. If it throws, `memory` is as it was.
   template <Array X>
-  ATTILE_FOR_THIS_BUILD auto operator()(const X& x, SegmentMemory<ScalarOf<X>>& memory,
-                                        const Threading& threading = {}) const {
+  ATTILE_FOR_THIS_BUILD auto operator()(const X& x, SegmentMemory<ScalarOf<X>>& memory, const Threading& threading = {},
+                                        Observer* observer = nullptr) const {
     using T = ScalarOf<X>;
     if (memory.compressed != 0) detail::fail(name, {"memory has compressed slots: it is a CompressiveTransformer's"});
-    return run_segment(name, x, memory, threading, [&](std::size_t /*layer*/, const Tensor<T, 3>& all) {
+    return run_segment(name, x, memory, threading, observer, [&](std::size_t /*layer*/, const Tensor<T, 3>& all) {
       return Tensor<T, 3>(detail::last_tokens(all, memory_tokens));
     });
   }
@@ -107,7 +108,7 @@ class TransformerXL {
   /// The same, where keep(layer, its memory and then its input) gives that layer's next memory.
   template <Array X, class Keep>
   ATTILE_FOR_THIS_BUILD auto run_segment(const char* function, const X& x, SegmentMemory<ScalarOf<X>>& memory,
-                                         const Threading& threading, const Keep& keep) const {
+                                         const Threading& threading, Observer* observer, const Keep& keep) const {
     using T = ScalarOf<X>;
     const detail::Input<X> input(x);
     const detail::FloatModeScope mode(detail::Subnormals::kept);
@@ -124,7 +125,7 @@ class TransformerXL {
       const auto past = memory.layers.empty() ? View<T, 3>() : memory.layers[i].view();
       const Tensor<T, 3> all = detail::join_tokens<T>(past, hidden);
       next.push_back(keep(i, all));
-      layers[i].run(hidden, all.view(), threading);
+      layers[i].run(hidden, all.view(), threading, observer);
     }
     memory.layers = std::move(next);
     return out;

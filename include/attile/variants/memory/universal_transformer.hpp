@@ -70,6 +70,18 @@ class UniversalTransformer {
   }
 
  private:
+  /// Passes each attention on, with the number of its step.
+  struct StepObserver final : Observer {
+    Observer* inner = nullptr;
+    Index step = 0;
+
+    void observe(const AttentionCall& call) override {
+      AttentionCall numbered = call;
+      numbered.step = step;
+      inner->observe(numbered);
+    }
+  };
+
   /// A token that has not halted.
   struct Running {
     Index row;               ///< in [batch * tokens]
@@ -104,6 +116,9 @@ class UniversalTransformer {
     Pondered<Tensor<Real, 3>> result{zeros<Real>(state.shape()), zeros<Index>({batch, tokens}),
                                      zeros<double>({batch, tokens})};
     Tensor<T, 3> logits({batch, tokens, 1}, uninitialized);
+    StepObserver by_steps;
+    Context observed = context;
+    if (context.observer) by_steps.inner = std::exchange(observed.observer, &by_steps);
     for (Index step = 0; step < config_.max_steps && !running.empty(); ++step) {
       const Tensor<Real, 2> by_step = sinusoidal_encoding<Real>(1, width(), {.offset = step});
       const Tensor<Real, 2> coordinates = add_positions(by_position, by_step.broadcast(by_position.shape()),
@@ -111,7 +126,8 @@ class UniversalTransformer {
       add_positions_into(state, state, coordinates,
                          {.positions = positions, .threads = options.threads, .executor = options.executor});
       halting.forward_into(logits, state, threading);
-      layer.forward_into(state, state, options, context);
+      by_steps.step = step;
+      layer.forward_into(state, state, options, observed);
 
       for (Running& token : running) {
         double weight = 1 / (1 + std::exp(-element_cast<double>(logits.data()[token.row])));
