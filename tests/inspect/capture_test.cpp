@@ -124,6 +124,19 @@ TEST(Capture, FollowsACacheOfEachStorageThroughStepsAndATruncate) {
   }
 }
 
+TEST(Capture, ForgetsTheKeysThatATruncateTookAway) {
+  const Decoder decoder = small_transformer().decoder;
+  const auto source = randn<float>({1, 9, 32}, 1), x = randn<float>({1, 12, 32}, 2);
+  StackCache cache = decoder.make_cache();
+  Capture steps, whole;
+  const Context context{.cache = cache, .sequences = {cache.add_sequence()}, .source = source, .observer = &steps};
+  decoder(Rows(x), {}, context);
+  cache.truncate(context.sequences[0], 4);
+  decoder(x.slice(1, 4, 6), {}, context);
+  decoder(x.slice(1, 0, 6), {}, {.source = source, .observer = &whole});
+  expect_same_weights(steps, 0, whole);
+}
+
 TEST(Capture, NumbersLayersOfOnesOwnAndSeesTraining) {
   const Transformer model = small_transformer();
   const auto source = randn<float>({1, 9, 32}, 1), target = randn<float>({1, 6, 32}, 2);

@@ -46,7 +46,9 @@ class LayerWeights {
   /// so the storage grows by a factor.
   View<float, 3> extend(const std::vector<Index>& heads, Index restart, const std::vector<Index>& rows, Index keys) {
     const Index kept = heads == heads_ ? std::lower_bound(rows_.begin(), rows_.end(), restart) - rows_.begin() : 0;
-    const Shape<3> needed{std::ssize(heads), kept + std::ssize(rows), kept > 0 ? std::max(keys, keys_) : keys};
+    // After a truncate there are fewer keys, and only rows that saw later tokens still need the old ones.
+    if (kept > 0 && !is_causal_) keys = std::max(keys, keys_);
+    const Shape<3> needed{std::ssize(heads), kept + std::ssize(rows), keys};
     const auto room = [&](std::size_t axis) {
       const Index now = storage_.shape(axis);
       return kept == 0 ? needed[axis] : needed[axis] <= now ? now : std::max(needed[axis], now + now / 2);
