@@ -118,7 +118,17 @@ class Inspection final : public attile::Observer {
     writer.save(request_["save"].get<std::string>());
   }
 
+  void check_layers_exist() const {
+    const auto captured = capture_.layers();
+    for (const attile::Index wanted : request_.value("layers", Ids{})) {
+      if (std::any_of(captured.begin(), captured.end(), [&](auto* layer) { return layer->layer() == wanted; }))
+        continue;
+      throw std::invalid_argument("the model has no layer " + std::to_string(wanted) + "; layers count from 0");
+    }
+  }
+
   Json answer() const {
+    check_layers_exist();
     if (request_.contains("page")) save_page();
     if (request_.contains("save")) save_weights();
     const attile::Report report = attile::diagnose(diagnostics_, gradients_);

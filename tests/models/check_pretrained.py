@@ -159,6 +159,9 @@ def check_commands(program, page):
         report(
             out.returncode == 0 and words in out.stdout, f"{arguments[0]}: {out.stdout or out.stderr!r}"[:160].strip()
         )
+    arguments = ["view", "google-t5/t5-small", CAT, "--layers", "0", "6", "--out", page]
+    out = subprocess.run([sys.executable, script, program, *arguments], capture_output=True, text=True)
+    report(out.returncode != 0 and "no layer 6" in out.stderr, "view refuses a layer that the model lacks")
 
 
 def main():
