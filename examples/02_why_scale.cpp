@@ -26,6 +26,12 @@ Summary report(const Table& table, const auto& name, const Matrix& scores) {
   return summary;
 }
 
+/// The queries whose largest weight hardly moves with its q . k. By the chain rule, that gradient is scale * w (1 - w).
+Index count_stuck(const Matrix& products, double scale) {
+  const Eigen::ArrayXd largest = softmax(scale * products).rowwise().maxCoeff();
+  return (scale * largest * (1 - largest) < 0.001).count();
+}
+
 }  // namespace
 
 int main() {
@@ -47,10 +53,20 @@ int main() {
   const Table effect{"scores", "variance", "largest weight", "its gradient"};
   const Summary raw = report(effect, "not scaled", products);
   const Summary scaled = report(effect, "scaled", scores);
-  std::cout << "\nThe median query gets " << scaled.gradient / raw.gradient << " times the gradient once scaled.\n\n";
+  std::cout
+      << "\nThe last two are medians. Once scaled, a score gets " << scaled.gradient / raw.gradient
+      << " times the gradient. On the way back to q . k that is\ndivided by sqrt(d) too, so the real gain is that "
+         "no query is left stuck:\n\n";
+  const Table stuck{"scores", "queries whose q . k gets a gradient below 0.001"};
+  const Index stuck_raw = count_stuck(products, 1), stuck_scaled = count_stuck(products, 1 / std::sqrt(d));
+  stuck.row("not scaled", stuck_raw);
+  stuck.row("scaled", stuck_scaled);
+  std::cout << '\n';
   check("the variance is about d, and the scale takes that out", std::abs(variance(products) / d - 1) < 0.2);
   check("without the scale, one key takes over and the gradient shrinks",
         raw.largest > 0.9 && raw.gradient < scaled.gradient / 3);
+  check("without it many queries learn almost nothing, and with it none",
+        stuck_raw > queries / 10 && stuck_scaled == 0);
   check("attile divides by sqrt(d) by default", same(attile::attention_weights(Q, K), softmax(scores)));
   check("{.scale = 1} turns that off", same(attile::attention_weights(Q, K, {.scale = 1}), softmax(products)));
 

@@ -47,7 +47,7 @@ int main() {
   show("output = that times Wo", joined * Wo);
   check("split_heads, attention and concat_heads give the same", same(by_library(Q, K, V, dim), joined));
 
-  heading("More heads are narrower heads: more patterns, each from a rougher comparison, at the same cost");
+  heading("More heads are narrower heads: more patterns, each from a rougher comparison, for the same products");
   const Table table{"heads", "dim", "weights", "multiplications in Q K^T", "the first token's choice in each head"};
   for (Index count = 1; count <= width; count *= 2) {
     const auto each = attile::attention_weights(attile::split_heads(Q, count), attile::split_heads(K, count));

@@ -111,8 +111,7 @@ int main() {
   for (const Index distance : {1, 2, 4, 8, 16, 32})
     reach.row(distance, size(0, distance), size(1, distance), size(2, distance));
   std::cout << '\n';
-  check("the RNN's shrinks at every step, so it hardly learns from far tokens",
-        size(0, tokens - 1) < 1e-4 * size(0, 1));
+  check("the RNN's fades with distance, so it hardly learns from far tokens", size(0, tokens - 1) < 1e-4 * size(0, 1));
   check("the convolution's ends at its edge", size(1, taps - 1) > 0 && size(1, taps) == 0);
   check("attention's goes by content, not by distance", size(2, tokens - 1) > 0.01 * size(2, 1));
   check("attile::attention_backward gives the same gradient", same(attention_gradient(X), slopes[2], 1e-6));
