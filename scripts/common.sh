@@ -25,10 +25,8 @@ system_packages() {
   ((${#missing[@]})) || return 0
   say "Installing system packages: ${missing[*]}"
   ((EUID == 0)) || root=(sudo)
-  if [[ -z $(find "$cache/apt-updated" -mmin -30 2>/dev/null) ]]; then # once serves a whole run of CI
-    "${root[@]}" apt-get update -qq
-    mkdir -p "$cache" && touch "$cache/apt-updated"
-  fi
+  # Lists that were fetched in the last half hour will do.
+  [[ -n $(find /var/lib/apt/lists -maxdepth 1 -name '*Packages*' -cmin -30) ]] || "${root[@]}" apt-get update -qq
   "${root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
 }
 

@@ -6,6 +6,7 @@ if(CMAKE_CROSSCOMPILING)  # the system's GoogleTest libraries are for the host
   add_subdirectory(${ATTILE_GTEST_SOURCE} googletest EXCLUDE_FROM_ALL)
   target_compile_options(gtest PRIVATE -w)
   target_compile_options(gmock PRIVATE -w)
+  add_compile_definitions(ATTILE_TEST_EMULATED)
 else()
   find_package(GTest REQUIRED NO_MODULE)
 endif()

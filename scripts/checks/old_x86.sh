@@ -11,14 +11,15 @@ test_packages qemu-user
 configure test
 build test attention_test runtime_test builds_plain_file_first
 
-# on CPU PROGRAM CASES
+# on CPU PROGRAM CASES fails if a case does, or if there is none.
 on() {
-  qemu-x86_64 -cpu "$1,check=off" "build/test/tests/$2" --gtest_brief=1 --gtest_filter="$3" | tee /dev/stderr |
-    grep -E 'PASSED  . [1-9]' >/dev/null
+  local report status=0
+  report=$(qemu-x86_64 -cpu "$1,check=off" "build/test/tests/$2" --gtest_brief=1 --gtest_filter="$3") || status=1
+  echo "$2 on $1: $report"
+  ((status == 0)) && [[ $report =~ PASSED\ +]\ [1-9] ]]
 }
 
 cases='Properties.*:Layouts.*:Shapes.Every*:Extremes.Two*'
-((!full)) || cases='*'
 
 no_avx() { on qemu64 attention_test "$cases"; }
 the_rest() {

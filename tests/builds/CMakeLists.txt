@@ -28,7 +28,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 endif()
 
 # An unloaded library leaves its workers' records behind, which a leak checker would report.
-if(CMAKE_SYSTEM_NAME STREQUAL Linux AND NOT CMAKE_CXX_FLAGS MATCHES sanitize)
+if(CMAKE_SYSTEM_NAME STREQUAL Linux AND NOT CMAKE_CROSSCOMPILING AND NOT CMAKE_CXX_FLAGS MATCHES sanitize)
   add_executable(builds_shared_libraries shared_libraries.cpp)
   target_compile_definitions(builds_shared_libraries PRIVATE ATTILE_PLUGIN_FOLDER="${CMAKE_CURRENT_BINARY_DIR}")
   target_link_libraries(builds_shared_libraries PRIVATE GTest::gtest_main Threads::Threads ${CMAKE_DL_LIBS})

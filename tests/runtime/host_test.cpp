@@ -14,6 +14,9 @@ namespace {
 // NOLINTBEGIN(concurrency-mt-unsafe): exit is what is under test
 class Host : public testing::Test {
   void SetUp() override {
+#if defined(ATTILE_TEST_EMULATED)
+    GTEST_SKIP() << "an emulated program cannot start itself again";
+#endif
     if (default_threads() < 2) GTEST_SKIP() << "needs two CPUs";
     GTEST_FLAG_SET(death_test_style, "threadsafe");  // each EXPECT_EXIT is a new process, whose pool has not started
   }
