@@ -25,7 +25,7 @@ constexpr TileShape tile_shape(Isa isa) {
   return shapes[static_cast<std::size_t>(isa)];
 }
 
-/// How wide to make the next panel of a product. A tall tile one vector wide waits on its own sums, so 2 + 2 beats
+/// How wide to make the next panel of a product. A tile one vector wide waits on its loads, so 2 + 2 beats
 /// 3 + 1, unless the rows fit the low tile, which only the widest panel has.
 constexpr Index next_panel_vectors(Isa isa, Index vectors_left, Index rows = std::numeric_limits<Index>::max()) {
   const TileShape shape = tile_shape(isa);

@@ -47,8 +47,8 @@ struct Workspace {
     lane_queries = arena.take<Real>(rows * dim);
     lane_sums = arena.take<Real>(rows * value_dim);
     states = take_states(rows, value_dim);
-    row_queries = arena.take<Real>((max_lanes + 1) * std::max(dim, value_dim));
-    row_parts = arena.take<Real>((max_lanes + 1) * value_dim + max_lanes);
+    row_queries = arena.take<Real>(max_lanes * std::max(dim, value_dim));
+    row_parts = arena.take<Real>(max_lanes * value_dim + max_lanes);
     total = take_states(rows, value_dim);
     keys = {arena.take<Real>(tile_keys * dim), arena.take<Real>(tile_keys * dim), nullptr};
     values = {arena.take<Real>(tile_keys * value_dim), arena.take<Real>(tile_keys * value_dim),

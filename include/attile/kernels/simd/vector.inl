@@ -29,6 +29,12 @@ ATTILE_INLINE V load_as(const void* from) {
   return vector;
 }
 
+/// An element in every lane, moved as bits, since it may be a pair of narrower ones.
+template <class Real>
+ATTILE_INLINE Vec<Real> splat_bits(const Real* from) {
+  return Vec<Real>(Bits<Real>{} + load_as<IntOf<Real>>(from));
+}
+
 template <class V>
 ATTILE_INLINE void store_as(void* to, V vector) {
   std::memcpy(to, &vector, sizeof vector);

@@ -127,7 +127,7 @@ ATTILE_NOINLINE void weigh_rows(const Weighing<Real>& of, Index first_row, Index
     }
     ATTILE_UNROLL
     for (Index row = 0; row < Rows; ++row) {
-      const auto weight = Vec<Real>(Bits<Real>{} + load_as<IntOf<Real>>(weights + row * tile_keys));
+      const Vec<Real> weight = splat_bits(weights + row * tile_keys);
       ATTILE_UNROLL
       for (Index i = 0; i < vectors; ++i) parts[row][i] = accumulate<Paired>(weight, values[i], parts[row][i]);
     }
