@@ -71,6 +71,9 @@ ATTILE_NOINLINE void attend(const Job& job, const Task<Real>& task, const Loops<
   if (has_few) few.read_queries(q);
 
   const Index rows = context.rows.count;
+  // Under a block mask that shows no row more than a span's keys, one state serves however far apart they lie.
+  const BlockMask& blocks = job.options->block_mask;
+  const bool sees_few = blocks && blocks.most_key_blocks(task.sequence->pattern.sequence()) * block_keys <= span_keys;
   Index direct = 0;
   const States<Real>& total = context.memory.total;
   for (bool is_first = true; is_first || context.upcoming != context.no_block; is_first = false) {
@@ -78,8 +81,8 @@ ATTILE_NOINLINE void attend(const Job& job, const Task<Real>& task, const Loops<
     states.clear(whole_vectors(rows));
     many.start(states);
     if (has_few) few.start(states);
-    for (const Index span = context.upcoming / span_keys;
-         context.upcoming / span_keys == span && context.next_block();) {
+    const Index last_of_span = sees_few ? context.no_block : context.upcoming | (span_keys - 1);
+    while (context.upcoming <= last_of_span && context.next_block()) {
       many.attend_block();
       if (has_few) few.attend_block();
     }

@@ -77,7 +77,7 @@ class Panels {
       if (panel.bare.begin <= keys.begin && keys.end <= panel.bare.end && has_whole_pairs &&
           !context_.values.unclean()) {
         visit(panel, panel.rows, Range{keys.begin - block, keys.end - block}, true);
-      } else if (!panel.reach.within(keys).empty() && context_.visibility.find(panel.rows, true, block)) {
+      } else if (reaches(panel, keys) && context_.visibility.find(panel.rows, true, block)) {
         if (context_.visibility.has_arrays()) {
           const bool is_last = &panel + 1 == end();
           context_.queue_arrays((is_last ? begin() : &panel + 1)->rows, is_last ? context_.upcoming : block);
@@ -136,6 +136,17 @@ class Panels {
   const int halve;    ///< 1 where two keys or dims are one element, and otherwise 0
 
  private:
+  /// Under a block mask, a panel's reach moves up to the next block that it sees, so that it asks once for each.
+  bool reaches(Panel<Real>& panel, Range keys) const {
+    const BlockMask& blocks = context_.job.options->block_mask;
+    if (blocks && !panel.reach.within(keys).empty()) {
+      const Index next = blocks.next_key_block(context_.task.sequence->pattern.sequence(), context_.rows.heads,
+                                               context_.rows.queries_of(panel.rows), context_.block / block_keys);
+      panel.reach.begin = std::max(panel.reach.begin, next * block_keys);
+    }
+    return !panel.reach.within(keys).empty();
+  }
+
   /// At a causal or window edge, each vector of rows sees other keys. Each run of keys that the same vectors see
   /// is a tile of its own, which wastes a triangle for each vector and not one for the whole panel.
   template <class Visit>
