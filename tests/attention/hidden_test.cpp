@@ -85,6 +85,25 @@ TEST(Hidden, NanInOneValueChannelStaysInThatChannel) {
   });
 }
 
+TEST(Hidden, ASeenNanSurvivesTheConversionOfItsBlock) {
+  for_each_path([](Problem& p) {
+    p.options.causal = true;
+    p.v(1, 0, p.sizes.keys - 1, 2) = nan;
+    for (Layout Problem::*layout : {&Problem::k_layout, &Problem::v_layout}) {
+      Problem by_columns = p;
+      (by_columns.*layout).order = {0, 1, 3, 2};
+      const Doubles out = by_columns.output();
+      EXPECT_TRUE(std::isnan(out(1, 0, p.sizes.queries - 1, 2)));
+      EXPECT_EQ(std::count_if(out.begin(), out.end(), [](double x) { return std::isnan(x); }), 2);
+    }
+  });
+}
+
+TEST(Hidden, ValuesWithNoDimLeaveTheLogSumExpRight) {
+  for_each_format({.queries = 1, .keys = 200, .dim = 32, .value_dim = 0},
+                  [](Problem& p) { EXPECT_TRUE(Oracle(p).accepts(p.merged())); });
+}
+
 TEST(Hidden, NanInOneQueryStaysInItsRow) {
   for_each_path([](Problem& p) {
     Doubles expected = p.output();

@@ -82,6 +82,7 @@ void run_sharing_prefixes(kernels::Job job, Extents extents) {
   const Options plain{.scale = job.scale,
                       .softcap = options.softcap,
                       .clip = options.clip,
+                      .products = options.products,
                       .threads = options.threads,
                       .executor = options.executor};
   for (Index sequence = 0, packed_token = 0; sequence < extents.sequences; ++sequence) {

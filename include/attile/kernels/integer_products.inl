@@ -19,7 +19,7 @@ ATTILE_INLINE Bits<Real> raised(Bits<Real> largest, Vec<Real> x) {
 /// What one level stands for, or NaN if the largest magnitude is not finite.
 template <class Real>
 ATTILE_INLINE Vec<Real> scale_for(Vec<Real> largest, Real levels) {
-  const Vec<Real> scale = max(splat(Real(0x1p-100)), largest) * (1 / levels);
+  const Vec<Real> scale = max(splat(Real(0x1p-110)), largest) * (1 / levels);
   return Vec<Real>(Bits<Real>(scale) | ~is_finite(largest));
 }
 

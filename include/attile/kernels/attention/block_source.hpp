@@ -2,8 +2,6 @@
 // strides, half types and encodings are looked up or converted into scratch, once for all the rows of a task.
 #pragma once
 
-#include <span>
-
 #include "attile/kernels/attention/loops.hpp"
 
 namespace attile::kernels::inline ATTILE_BUILD {
@@ -38,6 +36,7 @@ class BlockSource {
   ATTILE_NOINLINE void look_ahead(const Task<Real>& task, Index block, KeySet keys, Prefetcher* queue) {
     Located& next = located_[1 - current_];
     const Range span = next.span = detail::span_of(keys);
+    next.first_key = block;
     const Index step = source_.rows.strides[2];
     KeyRun* run = next.runs();
     for (Index key = span.begin; key < span.end; key = run++->keys.end) {
@@ -75,14 +74,25 @@ class BlockSource {
   /// How many elements of a row one load takes.
   Index load_elements() const { return loops_.paired ? 2 * loops_.lanes() : loops_.lanes(); }
 
-  /// The block as dense rows of loops.stored, or still encoded if asked. If paired, no run parts a pair.
-  /// For `whole_loads`, rows that are shorter than a load are padded with zeros.
-  std::span<const KeyRun> runs(bool encoded, bool whole_loads) {
-    const Located& block = encoded ? located_[current_] : read();
-    bool fits = encoded || is_padded_ || !whole_loads || dim() >= load_elements();
-    for (Index i = 0; loops_.paired && i < block.count; ++i) fits &= block.runs()[i].keys.begin % 2 == 0;
-    if (!fits || block.count == 0) copy_to_scratch();
-    return {block.runs(), static_cast<std::size_t>(block.count)};
+  /// Readies the block for run_at(): as dense rows of loops.stored, or still encoded if asked. If paired, no run parts
+  /// a pair. For `whole_loads`, rows that are shorter than a load are padded with zeros.
+  void prepare_runs(bool encoded, bool whole_loads) {
+    if (encoded) return;
+    const Located& block = read();
+    const bool has_spare = block.runs()[0].keys.begin != block.span.begin;
+    const bool is_short = whole_loads && dim() < load_elements();
+    if (!is_padded_ && (has_spare || is_short || (block.count > 1 && pages_part_pairs()))) copy_to_scratch();
+  }
+
+  /// As many of these keys, from the first, as lie in one page. A sum over them must not depend on whether the block
+  /// happened to be copied, so a copy is cut at the same keys.
+  KeyRun run_at(Range keys) const {
+    const Located& block = located_[current_];
+    const KeyRun* run = block.runs();
+    while (run->keys.end <= keys.begin) ++run;
+    if (is_padded_ && !pages_part_pairs())
+      keys.end = std::min(keys.end, keys.begin + source_.tokens_from(block.first_key + keys.begin));
+    return run->within(keys);
   }
 
   /// The block in Real.
@@ -129,7 +139,7 @@ class BlockSource {
     const Index bytes = size_in_bytes(loops_.stored);
     for (Index i = 0; i < source_.dim(); ++i) {
       Real value = 0;
-      detail::read_elements(originals_[key] + i * bytes, loops_.stored, bytes, 1, &value);
+      detail::read_elements(original(key) + i * bytes, loops_.stored, bytes, 1, &value);
       if (!detail::is_finite(value)) sums[i * step] += weight * value;
     }
   }
@@ -137,7 +147,8 @@ class BlockSource {
  private:
   struct Located {
     Range span;
-    Index count;  ///< of runs; 0 once clean() has moved rows, which only the list then shows
+    Index first_key;
+    Index count;  ///< of runs
     Unwritten<KeyRun, block_keys> storage;
 
     KeyRun* runs() { return storage.items; }
@@ -155,6 +166,8 @@ class BlockSource {
     is_listed_ = true;
     return {starts_ + block.span.begin, block.span.size(), source_.dim(), size_in_bytes(loops_.stored), loops_.stored};
   }
+
+  bool pages_part_pairs() const { return loops_.paired && source_.table && source_.rows.shape[2] % 2 != 0; }
 
   /// Far-apart rows fall into few cache sets, so those that several panels read are worth a copy.
   bool can_stay() const {
@@ -201,23 +214,25 @@ class BlockSource {
   }
 
   ATTILE_NOINLINE void clean_unchecked(KeySet suspects) {
-    Located& block = read();
+    const Located& block = read();
     list();
     checked_ |= suspects;
     suspects &= detail::key_set(block.span, 0);
     if (!loops_.any_not_finite(starts_, suspects, row_bytes_, loops_.stored)) return;
+    if (!is_padded_) copy_to_scratch();
+    list();
+    is_staged_ = is_rounded_ = false;
     for (; suspects; suspects &= suspects - 1) {
       const int key = std::countr_zero(suspects);
       if (!loops_.any_not_finite(starts_, KeySet{1} << key, row_bytes_, loops_.stored)) continue;
       unclean_ |= KeySet{1} << key;
-      auto* copy = reinterpret_cast<std::byte*>(memory_.cleaned + key * scratch_step_);
-      loops_.copy_rows({starts_ + key, 1, source_.dim(), 0, loops_.stored}, copy, 0);
-      detail::zero_not_finite(copy, row_bytes_, loops_.stored);
-      originals_[key] = std::exchange(starts_[key], copy);
-      block.count = 0;
-      is_staged_ = is_rounded_ = false;
+      loops_.copy_rows({starts_ + key, 1, source_.dim(), 0, loops_.stored}, original(key), 0);
+      detail::zero_not_finite(starts_[key], row_bytes_, loops_.stored);
     }
   }
+
+  /// Where clean() keeps a row as it was.
+  std::byte* original(Index key) const { return reinterpret_cast<std::byte*>(memory_.cleaned + key * scratch_step_); }
 
   const TokenSource& source_;
   const Loops<Real>& loops_;
@@ -232,7 +247,6 @@ class BlockSource {
   Located located_[2];  // this block and the next
   std::byte* starts_[tile_keys];
   float scales_[block_keys];
-  const std::byte* originals_[block_keys];
 };
 
 }  // namespace attile::kernels::inline ATTILE_BUILD

@@ -60,11 +60,11 @@ class FewQueries {
     const Range span = context_.span_of(keys);
     const bool encoded = reads_int8(source);
     const Dots<Real> dots{rows_.size(), memory_.row_queries, whole_vectors(dim_), dim_, memory_.scores};
-    Index index = 0;
-    for (const KeyRun& whole : source.runs(encoded, false)) {
-      const KeyRun run = whole.within(span);
-      RowPrefetcher prefetcher = source.prefetcher(index++);
-      if (run.keys.empty()) continue;
+    source.prepare_runs(encoded, false);
+    for (Index key = span.begin, index = 0; key < span.end; ++index) {
+      const KeyRun run = source.run_at({key, span.end});
+      key = run.keys.end;
+      RowPrefetcher prefetcher = source.prefetcher(index);
       if (!encoded) {
         loops_.dot_products(dots, run, prefetcher);
       } else if constexpr (std::is_same_v<Real, float>) {
@@ -76,7 +76,9 @@ class FewQueries {
 
  private:
   /// For more rows, decoding a block once costs less than reading its scales and outliers for each.
-  bool reads_int8(const BlockSource<Real>& source) const { return source.is_encoded() && rows_.size() <= 2; }
+  bool reads_int8(const BlockSource<Real>& source) const {
+    return source.is_encoded() && rows_.size() <= 2 && context_.task.sequence->layout.lane_rows() == 0;
+  }
 
   void weigh(const Tile<Real>& tile, const Real* keep) const {
     BlockSource<Real>& source = context_.values;
@@ -84,11 +86,11 @@ class FewQueries {
     Weighing<Real> weighing{
         rows_.size(), tile.scores,      std::max(source.dim(), source.load_elements()), keep, states_.weighted,
         states_.step, memory_.row_parts};
-    Index index = 0;
-    for (const KeyRun& whole : source.runs(encoded, true)) {
-      const KeyRun run = whole.within(tile.keys);
-      RowPrefetcher prefetcher = source.prefetcher(index++);
-      if (run.keys.empty()) continue;
+    source.prepare_runs(encoded, true);
+    for (Index key = tile.keys.begin, index = 0; key < tile.keys.end; ++index) {
+      const KeyRun run = source.run_at({key, tile.keys.end});
+      key = run.keys.end;
+      RowPrefetcher prefetcher = source.prefetcher(index);
       if (!encoded) {
         loops_.weigh_values(weighing, run, prefetcher);
       } else if constexpr (std::is_same_v<Real, float>) {

@@ -56,7 +56,7 @@ struct KeyRun {
   std::byte* at(Index key) const { return first + (key - keys.begin) * step; }
   KeyRun within(Range limits) const {
     const Range part = keys.within(limits);
-    return {part.empty() ? first : at(part.begin), step, part};
+    return {at(part.begin), step, part};
   }
 };
 
@@ -78,7 +78,7 @@ struct Weighing {
   const Real* keep;
   Real* sums;
   Index step;   ///< of the sums' rows
-  Real* parts;  ///< scratch, as large as the sums with a row and a vector more
+  Real* parts;  ///< scratch, as large as the sums with a row and a load more
 };
 
 /// One instruction set's loops over rows in 8 bits. The last two are as in Loops, and spare the decoding.

@@ -30,7 +30,7 @@ struct Workspace {
   struct Block {
     Real* converted;  ///< as read from odd strides or an encoding
     Real* staged;     ///< as the micro-kernel takes it
-    Real* cleaned;    ///< rows whose NaN and inf are replaced by zeros
+    Real* cleaned;    ///< rows as they were, before their NaN and inf were replaced by zeros
   };
 
   static constexpr Index prefetch_runs = 8 * block_keys;
@@ -48,7 +48,7 @@ struct Workspace {
     lane_sums = arena.take<Real>(rows * value_dim);
     states = take_states(rows, value_dim);
     row_queries = arena.take<Real>(max_lanes * std::max(dim, value_dim));
-    row_parts = arena.take<Real>(max_lanes * value_dim + max_lanes);
+    row_parts = arena.take<Real>(max_lanes * value_dim + 2 * max_lanes);
     total = take_states(rows, value_dim);
     keys = {arena.take<Real>(tile_keys * dim), arena.take<Real>(tile_keys * dim), nullptr};
     values = {arena.take<Real>(tile_keys * value_dim), arena.take<Real>(tile_keys * value_dim),
