@@ -62,7 +62,7 @@ class Planner {
       if (!job_.k.table) plan.keys = {0, std::exchange(next_key_, next_key_ + plan.pattern.keys().end)};
     }
     plan.out = plan.queries;
-    if (queries.empty()) return plan;
+    if (queries.empty() || extents_.heads == 0) return plan;
 
     // A few rows wait for memory about as long as this many compute.
     constexpr Index memory_bound_rows = 12;
