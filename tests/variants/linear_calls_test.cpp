@@ -27,6 +27,20 @@ TEST(Linear, BitsDoNotDependOnThreads) {
   });
 }
 
+TEST(Linear, NorDoTheyWhenOneThreadGetsALoneColumnOfAStridedState) {
+  const Problem p(Kind::plain, {1, 8, 1, 1, 3, 2100, 17});
+  const Floats start = randn<float>({1, 1, 17, 2100}, 9);
+  for_each_backend([&] {
+    BackwardsExecutor one(1), two(2);
+    Floats whole = start, cut = start;
+    const Floats expected = linear_recurrence(p.q, p.k, p.v, {}, {.state = whole.transpose(), .executor = &one});
+    EXPECT_TRUE(
+        same_bits(linear_recurrence(p.q, p.k, p.v, {}, {.state = cut.transpose(), .executor = &two}), expected));
+    EXPECT_TRUE(same_bits(cut, whole));
+    EXPECT_EQ(two.calls, 1);
+  });
+}
+
 template <class T, class KV = T>
 void expect_type_works() {
   using Real = Accumulator<T>;

@@ -37,7 +37,8 @@ class RecurrenceScan : RecurrenceOperands<Real> {
 
   void run() {
     this->begin();
-    if (job_.causal && keys_ <= most_steps && job_.state && copies_.is_direct(this->state_plane(0))) {
+    // A lone column is dense whatever its strides, so the whole state decides, however threads have cut it.
+    if (job_.causal && keys_ <= most_steps && job_.state && copies_.is_direct(Plane::of(job_.state, 0, 0))) {
       for (Index token = 0; token < keys_; ++token) step(token);
     } else {
       load_states();
