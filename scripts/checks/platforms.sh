@@ -10,7 +10,7 @@ system_packages g++-mingw-w64-x86-64-posix
 
 standard() {
   check_kernels g++ -DATTILE_STANDARD_CXX
-  build_tour standard g++ -DATTILE_STANDARD_CXX -O1
+  build_tour standard g++ -DATTILE_STANDARD_CXX
   run_tour standard
   # g++ would accept an extension that MSVC does not, so look for any in attile's own lines.
   g++ -std=c++20 -DATTILE_STANDARD_CXX -Iinclude -isystem "$tours/headers" -isystem /usr/include/eigen3 \
