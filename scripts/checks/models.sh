@@ -8,4 +8,5 @@ python_packages torch transformers
 configure test
 build test attend_npy run_model
 "$python" examples/npy/check_real_models.py build/test/examples/npy/attend_npy
+((!full)) || "$python" examples/npy/integer_error.py build/test/examples/npy/attend_npy
 PYTHONPATH=examples/models "$python" tests/models/check_pretrained.py build/test/examples/models/run_model
