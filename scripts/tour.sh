@@ -15,7 +15,7 @@ prepare_tours() {
 
 # strictly COMPILER ARGS... optimises fully only under ./dev test all, as that takes longer.
 strictly() {
-  "$1" -std=c++20 -Wall -Wextra -Wpedantic -Wconversion -Wshadow -Werror "-O$((full ? 2 : 1))" -pthread -Iinclude \
+  "$1" -std=c++20 -Wall -Wextra -Wpedantic -Wconversion -Wshadow -Werror "-O$((${full:?} ? 2 : 1))" -pthread -Iinclude \
     -isystem "$tours/headers" -isystem "${eigen:-/usr/include/eigen3}" "${@:2}"
 }
 
