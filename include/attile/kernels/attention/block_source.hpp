@@ -74,10 +74,9 @@ class BlockSource {
   /// How many elements of a row one load takes.
   Index load_elements() const { return loops_.paired ? 2 * loops_.lanes() : loops_.lanes(); }
 
-  /// Readies the block for run_at(): as dense rows of loops.stored, or still encoded if asked. If paired, no run parts
-  /// a pair. For `whole_loads`, rows that are shorter than a load are padded with zeros.
-  void prepare_runs(bool encoded, bool whole_loads) {
-    if (encoded) return;
+  /// Readies the block for run_at() as dense rows of loops.stored. If paired, no run parts a pair.
+  /// For `whole_loads`, rows that are shorter than a load are padded with zeros.
+  void prepare_runs(bool whole_loads) {
     const Located& block = read();
     const bool has_spare = block.runs()[0].keys.begin != block.span.begin;
     const bool is_short = whole_loads && dim() < load_elements();

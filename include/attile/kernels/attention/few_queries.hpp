@@ -58,46 +58,44 @@ class FewQueries {
   Tile<Real> multiply_keys(KeySet keys) const {
     BlockSource<Real>& source = context_.keys;
     const Range span = context_.span_of(keys);
-    const bool encoded = reads_int8(source);
     const Dots<Real> dots{rows_.size(), memory_.row_queries, whole_vectors(dim_), dim_, memory_.scores};
-    source.prepare_runs(encoded, false);
-    for (Index key = span.begin, index = 0; key < span.end; ++index) {
-      const KeyRun run = source.run_at({key, span.end});
-      key = run.keys.end;
-      RowPrefetcher prefetcher = source.prefetcher(index);
+    for_each_run(source, span, false, [&](const KeyRun& run, bool encoded, RowPrefetcher& prefetcher) {
       if (!encoded) {
         loops_.dot_products(dots, run, prefetcher);
       } else if constexpr (std::is_same_v<Real, float>) {
         context_.job.k.int8_loops->dot_products(dots, run, context_.job.k.int8, prefetcher);
       }
-    }
+    });
     return {memory_.scores, tile_keys, false, rows_, context_.block, span};
   }
 
  private:
-  /// For more rows, decoding a block once costs less than reading its scales and outliers for each.
-  bool reads_int8(const BlockSource<Real>& source) const {
-    return source.is_encoded() && rows_.size() <= 2 && context_.task.sequence->layout.lane_rows() == 0;
+  /// Calls visit(run, encoded, prefetcher) for each run of these keys.
+  template <class Visit>
+  void for_each_run(BlockSource<Real>& source, Range keys, bool whole_loads, const Visit& visit) const {
+    // For more rows, decoding a block once costs less than reading its scales and outliers for each.
+    const bool encoded = source.is_encoded() && context_.task.sequence->layout.rows() <= 2;
+    if (!encoded) source.prepare_runs(whole_loads);
+    for (Index index = 0; !keys.empty(); ++index) {
+      const KeyRun run = source.run_at(keys);
+      keys.begin = run.keys.end;
+      RowPrefetcher prefetcher = source.prefetcher(index);
+      visit(run, encoded, prefetcher);
+    }
   }
 
   void weigh(const Tile<Real>& tile, const Real* keep) const {
     BlockSource<Real>& source = context_.values;
-    const bool encoded = reads_int8(source);
-    Weighing<Real> weighing{
-        rows_.size(), tile.scores,      std::max(source.dim(), source.load_elements()), keep, states_.weighted,
-        states_.step, memory_.row_parts};
-    source.prepare_runs(encoded, true);
-    for (Index key = tile.keys.begin, index = 0; key < tile.keys.end; ++index) {
-      const KeyRun run = source.run_at({key, tile.keys.end});
-      key = run.keys.end;
-      RowPrefetcher prefetcher = source.prefetcher(index);
+    const Index dim = std::max(source.dim(), source.load_elements());
+    Weighing<Real> weighing{rows_.size(), tile.scores, dim, keep, states_.weighted, states_.step, memory_.row_parts};
+    for_each_run(source, tile.keys, true, [&](const KeyRun& run, bool encoded, RowPrefetcher& prefetcher) {
       if (!encoded) {
         loops_.weigh_values(weighing, run, prefetcher);
       } else if constexpr (std::is_same_v<Real, float>) {
         context_.job.v.int8_loops->weigh_values(weighing, run, context_.job.v.int8, prefetcher);
       }
       weighing.keep = ones<Real>.data();
-    }
+    });
   }
 
   Context<Real>& context_;
