@@ -137,7 +137,7 @@ class RelativeAttention {
       matmul_into(products[i], split_heads(for_position[i], heads_), split_heads(r, heads_).transpose(), threading);
     }
     Options options{.causal = true, .threads = threading.threads, .executor = threading.executor};
-    if (products.size() > 0) options.bias = relative_shift(products.view(), keys);
+    if (!products.empty()) options.bias = relative_shift(products.view(), keys);
     observer.observe({.layer = this,
                       .q = split_heads(for_content, heads_),
                       .k = split_heads(k, heads_),
