@@ -85,14 +85,14 @@ struct Job {
 /// into vector lanes, a panel of vectors at a time, except for a few that would leave most of a vector empty.
 class RowLayout {
  public:
-  static constexpr Index max_few_rows = max_lanes * 7 / 8;
+  static constexpr Index max_few_rows = 14;
 
   RowLayout() = default;
   RowLayout(Index rows, Index lanes, Index panel_vectors, Index dim, bool all_in_lanes)
       : rows_(rows), lanes_(lanes), panel_vectors_(panel_vectors) {
     const Index leftover = rows & (lanes - 1);
-    // The few sum each score across the lanes, which a longer dim makes up for.
-    const Index most_few = leftover == 0 ? 0 : std::min({max_few_rows, lanes + lanes / 2, 4 + dim / 7});
+    // The few sum each score across the lanes, which a longer dim makes up for, and which rounds less.
+    const Index most_few = std::min(max_few_rows, 4 + dim / 7);
     lane_rows_ = rows <= most_few ? 0 : rows - (leftover * 3 <= lanes ? leftover : 0);
     if (all_in_lanes) lane_rows_ = rows;
     const Index vectors = detail::ceil_div(lane_rows_, lanes);
