@@ -140,7 +140,8 @@ TEST(GradientMemory, IsLinearInTheTokensWhateverTheThreads) {
       return step.cold_bytes();
     };
     // For each token: three rows of 16 sums, 16 lines of the bias's gradient, the saved state and the sink's term.
-    EXPECT_LE((bytes_for(32768) - bytes_for(16384)) / 16384, 4 * (3 * 16 + 2 * 16 + 3)) << threads << " threads";
+    constexpr Index more = 256 * 48;  // whole panels on every instruction set
+    EXPECT_LE((bytes_for(2 * more) - bytes_for(more)) / more, 4 * (3 * 16 + 2 * 16 + 3)) << threads << " threads";
   }
 }
 
