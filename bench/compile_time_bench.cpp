@@ -13,7 +13,7 @@ void compile(const std::string& flags, const std::string& file) {
                               "/include' -c -o '" ATTILE_BUILD_FOLDER "/compile_time.o' '" ATTILE_SOURCE_FOLDER
                               "/bench/compile_time/" +
                               file + "'";
-  // NOLINTNEXTLINE(concurrency-mt-unsafe): benchmarks run one at a time
+  // NOLINTNEXTLINE(concurrency-mt-unsafe,bugprone-command-processor): one at a time, of our own making
   if (std::system(command.c_str()) != 0) throw std::runtime_error("failed: " + command);
 }
 

@@ -26,7 +26,7 @@ command_format() {
 
 command_lint() {
   local failed=()
-  test_packages libbenchmark-dev libopenmpi-dev libomp-dev clang clang-tidy shellcheck python3-dev
+  test_packages libbenchmark-dev libopenmpi-dev libomp-dev clang clang-tidy-22 shellcheck python3-dev
   python_packages "${formatters[@]}" mypy numpy nanobind
   configure lint -DATTILE_NANOBIND_HEADERS="$("$python" -m nanobind --include_dir)"
   is_formatted || failed+=(clang-format)
@@ -34,7 +34,9 @@ command_lint() {
   "$python" -m ruff check --quiet || failed+=("ruff check")
   "$python" -m mypy || failed+=(mypy)
   shellcheck -x dev .ci/run scripts/*.sh scripts/checks/*.sh || failed+=(shellcheck)
-  run-clang-tidy -p build/lint -j "$jobs" -quiet || failed+=(clang-tidy)
+  # Older versions also search Eigen and the standard library, and take twice as long. omp.h is the compiler's.
+  run-clang-tidy-22 -p build/lint -j "$jobs" -quiet -extra-arg="-idirafter$(clang++ -print-resource-dir)/include" ||
+    failed+=(clang-tidy)
   ((${#failed[@]} == 0)) || { say "Failed: ${failed[*]}. ./dev format mends formatting." && exit 1; }
 }
 

@@ -43,7 +43,7 @@ auto score_matrix(const char* function, const Q& q, const K& k, const Options& o
   std::copy(whole.end() - rank, whole.end(), shape.begin());
   auto out = make_like<Q>(shape);
   if (!options.key_lengths.empty() || !options.query_lengths.empty() || !options.key_starts.empty()) {
-    std::fill_n(out.data(), out.size(), stage == ScoreStage::masked ? -std::numeric_limits<T>::infinity() : T(0));
+    std::fill_n(out.data(), out.size(), stage == ScoreStage::masked ? T(minus_infinity<Accumulator<T>>()) : T(0));
   }
   const Options acting = up_to(stage.value_or(ScoreStage::masked), options);
   run_scores<Accumulator<T>, ScalarOf<K>>(make_job(view_of(out), queries.view(), {keys.view()}, {}, acting), extents,

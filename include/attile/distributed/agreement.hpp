@@ -130,7 +130,7 @@ class Agreement {
     } catch (const std::exception& error) {
       report.is_bad_argument = dynamic_cast<const std::invalid_argument*>(&error) != nullptr;
       std::snprintf(report.text, sizeof report.text, "%s", error.what());
-    } catch (...) {  // it has no message to share
+    } catch (...) {  // NOLINT(bugprone-empty-catch): it has no message to share
     }
     MPI_Bcast(&report, sizeof report, MPI_BYTE, first, handle_of(ranks_));
     if (error_) std::rethrow_exception(error_);

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "attile/inspect/text.hpp"
+#include "attile/kernels/elements.hpp"
 #include "attile/tensor/arrays.hpp"
 
 namespace attile {
@@ -36,7 +37,7 @@ class HeatGrid {
     const Index row_step = divide(function, "rows", all.shape(0), options.rows, options.max_rows, default_cells, rows);
     const Index column_step =
         divide(function, "columns", all.shape(1), options.columns, options.max_columns, default_cells, columns);
-    cells = full<double>({ceil_div(all.shape(0), row_step), ceil_div(all.shape(1), column_step)}, hidden());
+    cells = full<double>({ceil_div(all.shape(0), row_step), ceil_div(all.shape(1), column_step)}, minus_infinity<double>());
     for (Index i = 0; i < all.shape(0); ++i) {
       for (Index j = 0; j < all.shape(1); ++j)
         take(cells(i / row_step, j / column_step), element_cast<double>(all(i, j)));
@@ -71,8 +72,6 @@ class HeatGrid {
   double lowest = 0, highest = 0;
 
  private:
-  static double hidden() { return -std::numeric_limits<double>::infinity(); }
-
   /// Returns how many elements a cell covers along one axis.
   static Index divide(const char* function, const char* axis, Index size, const std::vector<std::string>& labels,
                       Index most, Index default_cells, std::vector<std::string>& kept) {

@@ -92,8 +92,9 @@ class SafetensorsWriter {
 
   void write(const char* function, const std::filesystem::path& path, Shard shard) const {
     // The format allows no gaps. With the widest types first, every tensor is aligned without them.
-    std::stable_sort(shard.begin(), shard.end(), [](const Entry* a, const Entry* b) {
-      return a->second.element_bytes() > b->second.element_bytes();
+    std::sort(shard.begin(), shard.end(), [](const Entry* a, const Entry* b) {
+      const Index wider_by = a->second.element_bytes() - b->second.element_bytes();
+      return wider_by != 0 ? wider_by > 0 : a->first < b->first;
     });
     detail::Json header = detail::Json::object();
     if (!metadata_.empty()) header[detail::safetensors_metadata_key] = metadata_;

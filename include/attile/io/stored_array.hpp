@@ -102,7 +102,8 @@ class StoredArray {
     const bool big_endian = raw_.big_endian;
     raw_.for_each_run([&](std::string_view run) {
       if (std::is_same_v<From, To> && !std::is_same_v<To, bool> && !big_endian) {
-        next += run.copy(reinterpret_cast<char*>(next), run.size()) / sizeof(To);
+        const std::size_t count = run.copy(reinterpret_cast<char*>(next), run.size()) / sizeof(To);
+        next += count;
         return;
       }
       for (std::size_t at = 0; at < run.size(); at += sizeof(From)) {

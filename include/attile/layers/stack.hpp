@@ -119,7 +119,8 @@ class Stack : public detail::SequenceLayer<Stack> {
     for (std::size_t i = 0; i < depth();) {
       const bool writes_out = i + 1 == depth() && !final_norm;
       layers[i].run(writes_out ? out : *hidden, i == 0 ? x : detail::Tokens<T>(*hidden), options, context, i);
-      if (++i == depth() || !exits(*hidden, Index(i))) continue;
+      ++i;
+      if (i == depth() || !exits(*hidden, Index(i))) continue;
       for (std::size_t rest = i; rest < depth() && context.cache; ++rest)
         layers[rest].skip<T>(*hidden, options, context, rest);
       return Index(i);

@@ -21,7 +21,7 @@ class Tensor {
   using Scalar = T;
   static constexpr std::size_t rank = Rank;
 
-  Tensor() {
+  Tensor() {  // NOLINT(modernize-use-equals-default): not at rank 0
     if constexpr (Rank == 0) *this = Tensor(Shape<0>{});
   }
   Tensor(const Shape<Rank>& shape, Uninitialized /*tag*/) : all_(allocate(shape), shape) {}
