@@ -62,14 +62,14 @@ void decode_int8(std::byte* const* rows, Index count, Int8Row format, Real* to, 
 template <class Real>
 void dot_int8(const Dots<Real>& dots, const KeyRun& k, Int8Row format, RowPrefetcher& prefetcher) {
   const Index end = format.scale_offset();
-  prefetcher.spread_over(dots.rows, dots.rows * (dot_ticks<1, Real, false>(dots.dim, k) + k.keys.size()));
+  prefetcher.spread_over<tile.streams>(dots.rows, dots.rows * (dot_ticks<1, Real, std::int8_t, false>(dots.dim, k) + k.keys.size()));
   for (Index row = 0; row < dots.rows; ++row) {
     dot_rows_with_keys<1, std::int8_t, false>(dots, row, k, prefetcher);
     RowPrefetcher::Stream stream = prefetcher.stream;
     const Real* q = dots.q + row * dots.q_step;
     Real* scores = dots.scores + row * tile_keys;
     for (Index key = k.keys.begin, last = k.keys.end; key < last; ++key) {
-      stream.tick();
+      stream.tick<tile.streams>();
       const std::byte* from = k.at(key) + end;
       Real sum = scores[key] * load_as<Real>(from);
       for (Index i = 0; i < format.outliers; ++i) {

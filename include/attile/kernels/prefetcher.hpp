@@ -86,21 +86,26 @@ class Prefetcher {
 /// The same for loops that wait on memory, where any gap in the requests is time lost, and so is any instruction.
 class RowPrefetcher {
  public:
-  /// Rows that lie end to end are requested strictly in order, which sets the CPU's own prefetcher going.
-  /// A loop keeps a copy of this in two registers, and ticks in every step. A slow pace asks for some lines again.
-  struct Stream {
-    std::uintptr_t at, pace;
+  static constexpr Index tick_lines = 4, tick_bytes = tick_lines * detail::cache_line;
 
+  /// Rows that lie end to end are requested as one or more parts, each strictly in order, which sets the CPU's own
+  /// prefetcher going. A loop keeps a copy of this in registers, and ticks for every tick_bytes that it reads, or
+  /// more often. A slow pace asks for some lines again.
+  struct Stream {
+    std::uintptr_t at, pace, part_bytes;
+
+    template <Index Parts>
     ATTILE_INLINE void tick() {
       ATTILE_UNROLL
-      for (std::uintptr_t line = 0; line < 4; ++line) request(at + line * detail::cache_line);
+      for (std::uintptr_t line = 0; line < tick_lines; ++line)
+        request(at + line % Parts * part_bytes + line / Parts * detail::cache_line);
       at += pace;
     }
   };
 
   /// With no rows, a stream stays on its own lines.
   RowPrefetcher(const std::byte* first, Index step, Index rows, Index bytes)
-      : stream{reinterpret_cast<std::uintptr_t>(step == bytes && rows > 0 ? first : static_cast<const void*>(this)), 0},
+      : stream{reinterpret_cast<std::uintptr_t>(step == bytes && rows > 0 ? first : static_cast<const void*>(this)), 0, 0},
         streamed_(step == bytes ? rows * bytes : 0),
         row_(reinterpret_cast<std::uintptr_t>(first)),
         step_(step),
@@ -108,11 +113,15 @@ class RowPrefetcher {
         bytes_(bytes + (((Index(row_) | step) & (detail::cache_line - 1)) != 0 ? detail::cache_line - 1 : 0)) {}
 
   /// Sets the pace for so many passes over the current rows, which take so many ticks in all.
+  template <Index Parts>
   void spread_over(Index passes, Index ticks) {
     passes_ = passes;
-    constexpr Index fastest = 4 * detail::cache_line;
-    stream.pace = std::uint32_t(std::min(streamed_, ticks * fastest)) / std::uint32_t(std::max<Index>(ticks, 1));
+    if (streamed_ == 0) return;
+    stream.part_bytes = std::uintptr_t(streamed_) / Parts;
+    stream.pace = std::uint32_t(std::min(streamed_, ticks * tick_bytes)) / std::uint32_t(std::max<Index>(ticks, 1) * Parts);
   }
+
+  bool has_rows() const { return rows_ > 0; }
 
   /// Rows that lie apart are requested whole, as the loop comes to so many of its own.
   ATTILE_INLINE void request_rows(Index count) {

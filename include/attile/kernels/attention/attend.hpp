@@ -32,7 +32,7 @@ ATTILE_NOINLINE void write_result(const Job& job, const Task<Real>& task, const 
   if (job.result == Result::state) {
     std::fill_n(factors, rows.count, Real(1));
   } else if (sinks.empty() && !task.partial) {
-    detail::invert_sums(states.sum, whole_vectors(rows.count), factors);
+    detail::invert_sums(states.sum, detail::round_up(rows.count, 4), factors);
   } else {
     for (Index row = 0; row < rows.count; ++row) {
       factors[row] =
@@ -65,9 +65,9 @@ ATTILE_NOINLINE void attend(const Job& job, const Task<Real>& task, const Loops<
   Context<Real> context(job, task, loops, scratch);
   ManyQueries<Real> many(context);
   FewQueries<Real> few(context);
-  const bool has_few = !few.rows().empty();
+  const bool has_many = context.lane_rows > 0, has_few = !few.rows().empty();
   const RowList q = context.rows.in(job.q, task.sequence->queries);
-  many.read_queries(q);
+  if (has_many) many.read_queries(q);
   if (has_few) few.read_queries(q);
 
   const Index rows = context.rows.count;
@@ -83,12 +83,12 @@ ATTILE_NOINLINE void attend(const Job& job, const Task<Real>& task, const Loops<
     if (has_few) few.start(states);
     const Index last_of_span = sees_few ? context.no_block : context.upcoming | (span_keys - 1);
     while (context.upcoming <= last_of_span && context.next_block()) {
-      many.attend_block();
+      if (has_many) many.attend_block();
       if (has_few) few.attend_block();
     }
     if (is_first && context.upcoming == context.no_block) direct = rows_written_from_lanes(context);
-    many.write_sums({direct, rows + max_lanes}, states.weighted, states.step);
-    states.scale_maxima(whole_vectors(rows), context.steps.unit());
+    if (has_many) many.write_sums({direct, rows + max_lanes}, states.weighted, states.step);
+    states.scale_maxima(detail::round_up(rows, 4), context.steps.unit());
     if (!is_first) merge_states(total, states, rows, job.v.dim());
   }
   if (task.partial) {

@@ -35,7 +35,7 @@ class BlockSource {
   /// Finds the block after this one, of which a task needs `keys`, and queues it if there is a queue.
   ATTILE_NOINLINE void look_ahead(const Task<Real>& task, Index block, KeySet keys, Prefetcher* queue) {
     Located& next = located_[1 - current_];
-    const Range span = next.span = detail::span_of(keys);
+    const Range span = detail::span_of(keys);
     next.first_key = block;
     const Index step = source_.rows.strides[2];
     KeyRun* run = next.runs();
@@ -48,16 +48,16 @@ class BlockSource {
         *run = {run[-1].first, 0, part};  // its page may be gone
       }
     }
-    if (loops_.paired && keys && span.begin % 2 != 0) {  // pairs start at even keys; the spare one is hidden
-      *run++ = {next.runs()[0].first, 0, {--next.span.begin, span.begin}};
-    }
+    const Index spare = loops_.paired && keys ? span.begin % 2 : 0;  // pairs start at even keys; this one is hidden
+    if (spare != 0) *run++ = {next.runs()[0].first, 0, {span.begin - 1, span.begin}};
+    next.span = {span.begin - spare, span.end};
     next.count = run - next.runs();
   }
 
   /// For one of that block's runs, in a task with no panels to work through a queue.
   RowPrefetcher prefetcher(Index index) const {
     const Located& next = located_[1 - current_];
-    if (index >= next.count || prefetched_bytes_ == 0) return {nullptr, 0, 0, 0};
+    if (prefetched_bytes_ == 0 || index >= next.count) return {nullptr, 0, 0, 0};
     return {next.runs()[index].first, next.runs()[index].step, next.runs()[index].keys.size(), prefetched_bytes_};
   }
 

@@ -124,6 +124,7 @@ class Context {
       if (!rest.empty()) upcoming = std::min(upcoming, rest.begin & -block_keys);
     }
     if (upcoming != no_block) return locate(task, upcoming, task.sequence->pattern.seen_by_some(queries_, upcoming));
+    if (task.is_in_cache) return;
     const Range next_keys = task.next && lane_rows == 0 ? keys_of(*task.next) : Range{};
     const Index first = next_keys.begin & -block_keys;
     locate(task.next ? *task.next : task, first, detail::key_set(next_keys, first));

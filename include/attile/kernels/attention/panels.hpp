@@ -25,6 +25,7 @@ class Panels {
         context_(context),
         loops_(context.loops),
         dim_(context.job.k.dim()),
+        step_bytes_(tile_shape(loops_.isa).rows * size_in_bytes(loops_.stored) << halve),
         lane_shift_(std::countr_zero(static_cast<unsigned>(lanes))),
         count_(context.task.panels.size()) {
     const auto& [pattern, layout, q, k, out] = *context.task.sequence;
@@ -123,11 +124,12 @@ class Panels {
                     {tile.scores + tile.keys.begin * width, width << halve}, vectors_in(tile.rows));
   }
 
-  /// At this pace one tile's two products request a block of K and V, and as much again.
+  /// At this pace one tile's two products request a block of K and V, and as much again. Any faster, they would wait.
   Prefetcher* prefetcher() const {
     if (context_.task.is_in_cache) return nullptr;
     Prefetcher& queue = context_.prefetcher();
-    queue.set_pace(16 * detail::cache_line, 16);
+    constexpr Index steps = 16;
+    queue.set_pace(2 * steps * step_bytes_, steps);
     return queue.is_idle() ? nullptr : &queue;
   }
 
@@ -176,6 +178,7 @@ class Panels {
   Context<Real>& context_;
   const Loops<Real>& loops_;
   Index dim_;
+  Index step_bytes_;  // of K or V, that one step of a register tile reads
   int lane_shift_;
   Index count_;
   Unwritten<Panel<Real>, max_task_panels> storage_;

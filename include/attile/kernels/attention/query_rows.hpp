@@ -56,7 +56,9 @@ class QueryRows {
       loops_.rows.point(starts, base + heads.begin * head_step + query[rows.begin] * query_step, query_step,
                         row - rows.begin);
     }
-    for (; row < rows.end; ++row) starts[row - rows.begin] = base + head[row] * head_step + query[row] * query_step;
+    for (const Index end = std::min(rows.end, count); row < end; ++row)
+      starts[row - rows.begin] = base + head[row] * head_step + query[row] * query_step;
+    if (row < rows.end) loops_.rows.point(starts + (row - rows.begin), base + head[row] * head_step + query[row] * query_step, 0, rows.end - row);
   }
 
   /// The rows from `first` on, in a [batch, heads, queries, columns] array. The list lasts until the next is made.

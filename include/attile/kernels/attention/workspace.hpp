@@ -60,7 +60,7 @@ struct Workspace {
     rule_scores = arena.take<Real>(max_lanes * tile_keys);
   }
 
-  ATTILE_NOINLINE States<Real> take_states(Index rows, Index step) {
+  States<Real> take_states(Index rows, Index step) {
     return {arena.take<Real>(rows), arena.take<Real>(rows), arena.take<Real>(rows * step), step};
   }
 

@@ -67,7 +67,9 @@ ATTILE_INLINE Floats widen(const std::int8_t* from) {
   return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(from))));
 }
 ATTILE_INLINE Floats widen(const bf16* from) {
-  return Floats(_mm256_slli_epi32(_mm256_cvtepu16_epi32(load_128(from)), 16));
+  // The load fills both halves, so one shuffle within them does it. Index 0x80 gives zero.
+  const auto places = Vector<std::uint32_t, 32>{0, 1, 2, 3, 4, 5, 6, 7} * 0x0202'0000U + 0x0100'8080U;
+  return Floats(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load_128(from)), __m256i(places)));
 }
 ATTILE_INLINE Floats widen(const f16* from) { return _mm256_cvtph_ps(load_128(from)); }
 ATTILE_INLINE void narrow(f16* to, Floats vector) {

@@ -18,11 +18,12 @@ inline bool any_not_finite(std::byte* const* rows, KeySet keys, Index bytes, Ele
   using Bytes = Vector<std::uint64_t, tile.vector_bytes>;
   const detail::FloatFields fields = detail::float_fields(type);
   Bytes carries{};
-  for (Index i = 0; i < bytes; i += tile.vector_bytes) {
-    for (KeySet left = keys; left; left &= left - 1) {
-      carries |= (Bytes(load_up_to(rows[std::countr_zero(left)] + i, bytes - i)) & fields.exponents) +
-                 fields.lowest_exponent_bits;
-    }
+  for (KeySet left = keys; left; left &= left - 1) {
+    const std::byte* const row = rows[std::countr_zero(left)];
+    Index i = 0;
+    for (; i + tile.vector_bytes <= bytes; i += tile.vector_bytes)
+      carries |= (load_as<Bytes>(row + i) & fields.exponents) + fields.lowest_exponent_bits;
+    if (i < bytes) carries |= (Bytes(load_bytes(row + i, bytes - i)) & fields.exponents) + fields.lowest_exponent_bits;
   }
   return any(Bits<float>(carries & fields.signs));
 }

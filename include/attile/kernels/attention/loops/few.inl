@@ -4,6 +4,14 @@
 template <class Real, bool Paired>
 inline constexpr Index load_elements = Paired ? 2 * lanes<Real> : lanes<Real>;
 
+/// For a loop with so many loads in a step. The more it waits on memory, the more it gains by asking for each line
+/// again: one row asks in every step, and several twice, or once if they widen a half type.
+template <Index Rows, class Real, class Stored, bool Paired>
+constexpr Index steps_for_a_tick(Index loads) {
+  const Index bytes = loads * load_elements<Real, Paired> * Index{sizeof(Stored)};
+  return Rows == 1 ? 1 : std::max<Index>(RowPrefetcher::tick_bytes / (sizeof(Stored) == 2 ? 1 : 2) / bytes, 1);
+}
+
 /// At most `count` elements: widened, or as they are if Paired.
 template <class Stored, bool Paired>
 ATTILE_INLINE auto load_part(const std::byte* row, Index first, Index count) {
@@ -33,9 +41,10 @@ ATTILE_INLINE void add_to_dots(Vec<Real>* sums, const Real* const* q, const std:
   }
 }
 
-template <Index Rows, class Real, bool Paired>
+template <Index Rows, class Real, class Stored, bool Paired>
 Index dot_ticks(Index dim, const KeyRun& k) {
-  return detail::ceil_div(k.keys.size(), dotted_keys<Rows, Real>) * detail::ceil_div(dim, load_elements<Real, Paired>);
+  constexpr Index keys = dotted_keys<Rows, Real>, steps = steps_for_a_tick<Rows, Real, Stored, Paired>(keys);
+  return detail::ceil_div(k.keys.size(), keys) * detail::ceil_div(dim, steps * load_elements<Real, Paired>);
 }
 
 /// The dot products are summed across their lanes all at once. The last few keys each take a turn alone.
@@ -43,7 +52,10 @@ template <Index Rows, class Stored, bool Paired, class Real>
 ATTILE_NOINLINE void dot_rows_with_keys(const Dots<Real>& dots, Index first_row, const KeyRun& keys,
                                         RowPrefetcher& prefetcher) {
   constexpr Index together = dotted_keys<Rows, Real>, count = Rows * together, whole = load_elements<Real, Paired>;
+  constexpr Index between_ticks = steps_for_a_tick<Rows, Real, Stored, Paired>(together) * lanes<Real>;
   RowPrefetcher::Stream stream = prefetcher.stream;
+  const Index untimely = stream.pace != 0 ? between_ticks - 1 : -1;  // the bits of `first` that put off a tick
+  const bool requests_rows = prefetcher.has_rows();
   const KeyRun run = keys;
   Real* const first_scores = dots.scores + first_row * tile_keys;
   const Index end = dots.dim / whole * lanes<Real>, rest = dots.dim & (whole - 1);
@@ -55,16 +67,16 @@ ATTILE_NOINLINE void dot_rows_with_keys(const Dots<Real>& dots, Index first_row,
     const std::byte* k[together] = {run.at(key)};
     ATTILE_UNROLL
     for (Index i = 1; i < together; ++i) k[i] = k[i - 1] + (has_enough ? run.step : 0);
-    if (stream.pace == 0) prefetcher.request_rows(together);
+    if (requests_rows) prefetcher.request_rows(together);
     Vec<Real> sums[lanes<Real>];
     ATTILE_UNROLL
     for (Index i = 0; i < count; ++i) sums[i] = Vec<Real>{};
     for (Index first = 0; first < end; first = detail::in_register(first + lanes<Real>)) {
-      stream.tick();
+      if ((first & untimely) == 0) stream.tick<tile.streams>();
       add_to_dots<Rows, Stored, Paired>(sums, q, k, first, whole);
     }
     if (rest > 0) {
-      stream.tick();
+      if ((end & untimely) == 0) stream.tick<tile.streams>();
       add_to_dots<Rows, Stored, Paired>(sums, q, k, end, rest);
     }
     ATTILE_UNROLL
@@ -83,8 +95,8 @@ ATTILE_NOINLINE void dot_rows_with_keys(const Dots<Real>& dots, Index first_row,
 template <class Real, class Stored, bool Paired>
 void dot_products(const Dots<Real>& dots, const KeyRun& k, RowPrefetcher& prefetcher) {
   const auto [groups, singles] = row_passes(isa, dots.rows);
-  prefetcher.spread_over(groups + singles, groups * dot_ticks<tile.dot_rows, Real, Paired>(dots.dim, k) +
-                                               singles * dot_ticks<1, Real, Paired>(dots.dim, k));
+  prefetcher.spread_over<tile.streams>(groups + singles, groups * dot_ticks<tile.dot_rows, Real, Stored, Paired>(dots.dim, k) +
+                                               singles * dot_ticks<1, Real, Stored, Paired>(dots.dim, k));
   for (Index group = 0; group < groups; ++group)
     dot_rows_with_keys<tile.dot_rows, Stored, Paired>(dots, group * tile.dot_rows, k, prefetcher);
   for (Index row = dots.rows - singles; row < dots.rows; ++row)
@@ -94,6 +106,9 @@ void dot_products(const Dots<Real>& dots, const KeyRun& k, RowPrefetcher& prefet
 /// How many vectors of each row's sums stay in registers.
 template <Index Rows>
 inline constexpr Index weighed_vectors = Rows == 1 || tile.vector_bytes == 64 ? 4 : 2;
+
+template <Index Rows, class Real, class Stored, bool Paired>
+inline constexpr Index weigh_steps_for_a_tick = steps_for_a_tick<Rows, Real, Stored, Paired>(weighed_vectors<Rows>);
 
 /// Writes `Rows` rows of the parts, from vector `first`. A load that would pass the end of a value moves back to end
 /// there, and works out some columns again.
@@ -109,18 +124,19 @@ ATTILE_NOINLINE void weigh_rows(const Weighing<Real>& of, Index first_row, Index
   ATTILE_UNROLL
   for (Index i = 0; i < Rows * vectors; ++i) parts[i / vectors][i % vectors] = Vec<Real>{};
   const Real* weights = of.weights + first_row * tile_keys + run.keys.begin / keys;
-  const Real* const last = weights + (run.keys.size() - 1) / keys;
+  Index left = (run.keys.size() - 1) / keys;  // steps after this one
+  constexpr Index steps = weigh_steps_for_a_tick<Rows, Real, Stored, Paired>;
+  const Index timely = stream.pace != 0 || prefetcher.has_rows() ? steps - 1 : -1;  // `left` has these bits at a tick
   const Index step = run.step, last_step = run.keys.size() % keys == 0 ? step : 0;
   for (const std::byte* v = run.first;; v = detail::in_register(v + keys * step), ++weights) {
-    if (stream.pace == 0) prefetcher.request_rows(keys);
-    stream.tick();
+    if ((left & timely) == timely) stream.pace != 0 ? stream.tick<tile.streams>() : prefetcher.request_rows(steps * keys);
     Vec<Real> values[vectors];
     ATTILE_UNROLL
     for (Index i = 0; i < vectors; i += keys) {
       values[i] = load_part<Stored, Paired>(v, columns[i / keys], whole);
       if constexpr (Paired) {
         const Vec<Real> odd =
-            load_part<Stored, Paired>(v + (weights == last ? last_step : step), columns[i / keys], whole);
+            load_part<Stored, Paired>(v + (left == 0 ? last_step : step), columns[i / keys], whole);
         values[i + 1] = interleave(values[i], odd, lanes<Real>);
         values[i] = interleave(values[i], odd, 0);
       }
@@ -131,7 +147,7 @@ ATTILE_NOINLINE void weigh_rows(const Weighing<Real>& of, Index first_row, Index
       ATTILE_UNROLL
       for (Index i = 0; i < vectors; ++i) parts[row][i] = accumulate<Paired>(weight, values[i], parts[row][i]);
     }
-    if (weights == last) break;
+    if (left-- == 0) break;
   }
   prefetcher.stream = stream;
   const Index to_step = of.step;
@@ -148,9 +164,12 @@ void weigh_values(const Weighing<Real>& of, const KeyRun& v, RowPrefetcher& pref
   constexpr Index group_vectors = weighed_vectors<tile.dot_rows>;
   const auto [groups, singles] = row_passes(isa, of.rows);
   const Index vectors = padded<Real>(of.dim) / lanes<Real>;
-  const Index passes =
-      groups * detail::ceil_div(vectors, group_vectors) + singles * detail::ceil_div(vectors, weighed_vectors<1>);
-  prefetcher.spread_over(passes, passes * detail::ceil_div(v.keys.size(), Paired ? 2 : 1));
+  const Index group_passes = groups * detail::ceil_div(vectors, group_vectors);
+  const Index single_passes = singles * detail::ceil_div(vectors, weighed_vectors<1>);
+  const Index steps = detail::ceil_div(v.keys.size(), Paired ? 2 : 1);
+  prefetcher.spread_over<tile.streams>(group_passes + single_passes,
+                                       group_passes * (steps / weigh_steps_for_a_tick<tile.dot_rows, Real, Stored, Paired>) +
+                                           single_passes * (steps / weigh_steps_for_a_tick<1, Real, Stored, Paired>));
   for (Index group = 0; group < groups; ++group) {
     for (Index first = 0; first < vectors; first += group_vectors)
       weigh_rows<tile.dot_rows, Stored, Paired>(of, group * tile.dot_rows, first, v, prefetcher);
