@@ -39,11 +39,15 @@ def rope(x: Tensor) -> Ways:
     return eager_and_compiled(turn, x, angles.cos().to(x.dtype), angles.sin().to(x.dtype))
 
 
+def has_onednn(dtype: torch.dtype) -> bool:
+    return dtype == torch.float32 or (dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported())
+
+
 def linear(x: Tensor, weight: Tensor, bias: Tensor) -> Ways:
     """With the weights packed beforehand for oneDNN or MKL, as torch.compile does to a frozen model."""
     weight, bias, rows = weight[0], bias[0, 0], x.shape[1]
     yield "eager", partial(functional.linear, x, weight, bias)
-    if x.dtype != torch.float64:
+    if has_onednn(x.dtype):
         packed = torch.ops.mkldnn._reorder_linear_weight(weight, rows)
         yield "oneDNN, packed", partial(torch.ops.mkldnn._linear_pointwise.default, x, packed, bias, "none", [], "")
     if x.dtype == torch.float32 and torch.backends.mkl.is_available():
@@ -56,7 +60,7 @@ def matmul(a: Tensor, b: Tensor) -> Ways:
     yield from with_and_without_out(torch.bmm, a, b)
     if len(a) == 1:
         yield from with_and_without_out(torch.mm, a[0], b[0])
-    if len(a) == 1 and a.dtype != torch.float64:
+    if len(a) == 1 and has_onednn(a.dtype):
         yield "oneDNN", partial(torch.ops.mkldnn._linear_pointwise.default, a, b[0].T, None, "none", [], "")
         yield (
             "oneDNN, transposed",
