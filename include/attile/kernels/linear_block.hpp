@@ -189,7 +189,7 @@ class LinearBlock {
         affine_[i].values = {by_dots_ ? sums_[i] + top * chunk_ : strips_ + i * strip * chunk_, chunk_};
         if (by_dots_) continue;
         loops_.rows.lanes_to_rows(sums_[i] + place + top, width, loops_.rows.padded(to.rows), to.columns,
-                                  affine_[i].values.data, chunk_);
+                                  affine_[i].values.data, chunk_, nullptr);
       }
       DenseRows<Real> added;
       if (residual_.data)

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <utility>
 
 #include "attile/runtime/compiler.hpp"
 #include "attile/runtime/scratch.hpp"
@@ -27,7 +28,7 @@ class Prefetcher {
 
   /// Queues `count` rows of `bytes` that are `step` apart.
   ATTILE_NOINLINE void add(const std::byte* first, Index step, Index count, Index bytes) {
-    if (std::abs(step) <= bytes && count > 0) {  // the rows touch or overlap
+    if (std::abs(step) < bytes + detail::cache_line && count > 0) {  // no line lies between the rows
       if (step < 0) first += step * (count - 1);
       bytes += std::abs(step) * (count - 1);
       count = 1;
@@ -88,7 +89,7 @@ class RowPrefetcher {
  public:
   static constexpr Index tick_lines = 4, tick_bytes = tick_lines * detail::cache_line;
 
-  /// Rows that lie end to end are requested as one or more parts, each strictly in order, which sets the CPU's own
+  /// Rows with no line between them are requested as one or more parts, each strictly in order, which sets the CPU's own
   /// prefetcher going. A loop keeps a copy of this in registers, and ticks for every tick_bytes that it reads, or
   /// more often. A slow pace asks for some lines again.
   struct Stream {
@@ -103,14 +104,17 @@ class RowPrefetcher {
     }
   };
 
-  /// With no rows, a stream stays on its own lines.
+  /// With nothing to stream, a stream stays on its own lines.
   RowPrefetcher(const std::byte* first, Index step, Index rows, Index bytes)
-      : stream{reinterpret_cast<std::uintptr_t>(step == bytes && rows > 0 ? first : static_cast<const void*>(this)), 0, 0},
-        streamed_(step == bytes ? rows * bytes : 0),
+      : stream{reinterpret_cast<std::uintptr_t>(this), 0, 0},
         row_(reinterpret_cast<std::uintptr_t>(first)),
         step_(step),
-        rows_(step == bytes ? 0 : rows),
-        bytes_(bytes + (((Index(row_) | step) & (detail::cache_line - 1)) != 0 ? detail::cache_line - 1 : 0)) {}
+        rows_(rows),
+        bytes_(bytes + (((Index(row_) | step) & (detail::cache_line - 1)) != 0 ? detail::cache_line - 1 : 0)) {
+    if (rows == 0 || step <= 0 || step >= bytes + detail::cache_line) return;
+    stream.at = row_;
+    streamed_ = std::exchange(rows_, 0) * step;
+  }
 
   /// Sets the pace for so many passes over the current rows, which take so many ticks in all.
   template <Index Parts>
@@ -138,7 +142,7 @@ class RowPrefetcher {
     detail::prefetch(reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr): may pass the rows
   }
 
-  Index streamed_;
+  Index streamed_ = 0;
   std::uintptr_t row_;
   Index step_, rows_, bytes_, passes_ = 1, credit_ = 0;
 };

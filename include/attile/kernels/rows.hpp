@@ -26,10 +26,12 @@ struct RowLoops {
   /// starts[i] = first + i * step. It may write up to a vector more.
   void (*point)(std::byte** starts, std::byte* first, Index step, Index count);
   /// Transposes one vector's worth of rows: to[column * to_step + i] = rows[i][column], which only moves bits.
-  /// Given `scales`, each is first multiplied by scales[column]; given `keep`, to * *keep is added.
-  /// `to` and `scales` must have room for `columns` rounded up to whole vectors.
-  void (*rows_to_lanes)(const std::byte* const* rows, Index columns, Real* to, Index to_step, const Real* scales,
-                        const Real* keep);
+  /// Given `keep`, to * *keep is added. `to` must have room for `columns` rounded up to whole vectors.
+  void (*rows_to_lanes)(const std::byte* const* rows, Index columns, Real* to, Index to_step, const Real* keep);
+  /// The inverse: to[i * to_step + column] = from[column * from_step + i], times scales[i] if given, for whole vectors
+  /// of i below `count`. Each row is padded to whole vectors with copies of its last element.
+  void (*lanes_to_rows)(const Real* from, Index from_step, Index count, Index columns, Real* to, Index to_step,
+                        const Real* scales);
   /// As read and write below. False if the rows' type is not one that they were compiled for.
   bool (*read_dense)(const RowList& from, Real* to, Index to_step);
   bool (*write_dense)(const Real* from, Index from_step, const Real* factors, const RowList& to);
@@ -37,22 +39,12 @@ struct RowLoops {
   Index padded(Index count) const { return (count + lanes - 1) & -lanes; }
 
   /// rows_to_lanes for evenly spaced rows, of which only the first `count` exist; the last stands in for the others.
-  ATTILE_NOINLINE void transpose(const Real* from, Index from_step, Index count, Index columns, Real* to, Index to_step,
-                                 const Real* scales = nullptr) const {
+  ATTILE_NOINLINE void transpose(const Real* from, Index from_step, Index count, Index columns, Real* to, Index to_step) const {
     std::byte* rows[max_lanes];
     const Index real = std::min(count, lanes);
     point(rows, reinterpret_cast<std::byte*>(const_cast<Real*>(from)), from_step * Index{sizeof(Real)}, real);
     for (Index i = real; i < lanes; ++i) rows[i] = rows[real - 1];
-    rows_to_lanes(rows, columns, to, to_step, scales, nullptr);
-  }
-
-  /// The inverse: to[i * to_step + column] = from[column * from_step + i], for i below `count`, which is rounded up
-  /// to whole vectors of rows. Each row is padded to whole vectors with copies of its last element.
-  ATTILE_NOINLINE void lanes_to_rows(const Real* from, Index from_step, Index count, Index columns, Real* to,
-                                     Index to_step, const Real* scales = nullptr) const {
-    for (Index first = 0; first < columns; first += lanes) {
-      transpose(from + first * from_step, from_step, columns - first, count, to + first, to_step, scales);
-    }
+    rows_to_lanes(rows, columns, to, to_step, nullptr);
   }
 
   /// Converts rows to Real, and pads each with zeros to whole vectors.
@@ -62,7 +54,7 @@ struct RowLoops {
       const bool together = side_by_side(from, row);
       if (together) {
         lanes_to_rows(reinterpret_cast<const Real*>(from.starts[row]), from.step / Index{sizeof(Real)}, lanes,
-                      from.columns, to, to_step);
+                      from.columns, to, to_step, nullptr);
       } else {
         detail::read_elements(from.starts[row], from.type, from.step, from.columns, to);
       }

@@ -17,7 +17,7 @@ inline void point(std::byte** starts, std::byte* first, Index step, Index count)
 
 template <class Real>
 ATTILE_NOINLINE void rows_to_lanes(const std::byte* const* rows, Index columns, Real* to, Index to_step,
-                                   const Real* scales, const Real* keep) {
+                                   const Real* keep) {
   Vec<Real> tails[lanes<Real>];
   const std::byte* tail_rows[lanes<Real>];
   for (Index first = 0; columns > 0; first += lanes<Real>, columns -= lanes<Real>) {
@@ -29,15 +29,11 @@ ATTILE_NOINLINE void rows_to_lanes(const std::byte* const* rows, Index columns, 
       rows = tail_rows;
       first = 0;
     }
-    Vec<Real> square[lanes<Real>];
+    const Real* lines[lanes<Real>];
     ATTILE_UNROLL
-    for (Index i = 0; i < lanes<Real>; ++i) square[i] = load(reinterpret_cast<const Real*>(rows[i]) + first);
-    if (scales) {
-      const Vec<Real> factors = load(std::exchange(scales, scales + lanes<Real>));
-      ATTILE_UNROLL
-      for (Index i = 0; i < lanes<Real>; ++i) square[i] *= factors;
-    }
-    transpose<Real>(square);
+    for (Index i = 0; i < lanes<Real>; ++i) lines[i] = reinterpret_cast<const Real*>(rows[i]) + first;
+    Vec<Real> square[lanes<Real>];
+    load_transposed(square, lines);
     if (keep) {
       const Vec<Real> factor = splat(*keep);
       const Real* line = to;
@@ -46,6 +42,28 @@ ATTILE_NOINLINE void rows_to_lanes(const std::byte* const* rows, Index columns, 
     }
     ATTILE_UNROLL
     for (Index i = 0; i < lanes<Real>; ++i, to += to_step) store(to, square[i]);
+  }
+}
+
+/// It finishes a vector's worth of rows before the next, since far-apart rows share few cache sets.
+template <class Real>
+ATTILE_NOINLINE void lanes_to_rows(const Real* from, Index from_step, Index count, Index columns, Real* to,
+                                   Index to_step, const Real* scales) {
+  for (Index row = 0; row < count; row += lanes<Real>) {
+    for (Index first = 0; first < columns; first += lanes<Real>) {
+      const Real* lines[lanes<Real>] = {from + first * from_step + row};
+      ATTILE_UNROLL
+      for (Index i = 1; i < lanes<Real>; ++i) lines[i] = lines[i - 1] + (i < columns - first ? from_step : 0);
+      Vec<Real> square[lanes<Real>];
+      load_transposed(square, lines);
+      if (scales) {
+        ATTILE_UNROLL
+        for (Index i = 0; i < lanes<Real>; ++i) square[i] *= scales[row + i];
+      }
+      Real* line = to + row * to_step + first;
+      ATTILE_UNROLL
+      for (Index i = 0; i < lanes<Real>; ++i, line = detail::in_register(line + to_step)) store(line, square[i]);
+    }
   }
 }
 
@@ -82,11 +100,11 @@ bool write_dense(const Real* from, Index from_step, const Real* factors, const R
 
 /// With vector loops for Real, and with `Halves` for bf16 and f16 too. A call with no half type need not compile them.
 template <class Real, bool Halves = std::is_same_v<Real, float>>
-inline constexpr RowLoops<Real> row_loops{lanes<Real>, point, rows_to_lanes<Real>, read_dense<Real, Real>,
+inline constexpr RowLoops<Real> row_loops{lanes<Real>, point, rows_to_lanes<Real>, lanes_to_rows<Real>, read_dense<Real, Real>,
                                           write_dense<Real, Real>};
 template <class Real>
 inline constexpr RowLoops<Real> row_loops<Real, true>{
-    lanes<Real>, point, rows_to_lanes<Real>, read_dense<Real, Real, bf16, f16>, write_dense<Real, Real, bf16, f16>};
+    lanes<Real>, point, rows_to_lanes<Real>, lanes_to_rows<Real>, read_dense<Real, Real, bf16, f16>, write_dense<Real, Real, bf16, f16>};
 
 template <class Real>
 ATTILE_INLINE void read_rows(const RowList& from, Real* to, Index to_step) {
@@ -100,9 +118,4 @@ template <class Real>
 ATTILE_INLINE void transpose_rows(const Real* from, Index from_step, Index count, Index columns, Real* to,
                                   Index to_step) {
   row_loops<Real>.transpose(from, from_step, count, columns, to, to_step);
-}
-template <class Real>
-ATTILE_INLINE void lanes_to_rows(const Real* from, Index from_step, Index count, Index columns, Real* to,
-                                 Index to_step) {
-  row_loops<Real>.lanes_to_rows(from, from_step, count, columns, to, to_step);
 }

@@ -25,7 +25,7 @@ class BlockSource {
         loops_(loops),
         memory_(memory),
         row_bytes_(source.dim() * size_in_bytes(loops.stored)),
-        scratch_step_(whole_vectors(source.dim())),
+        scratch_step_(spaced(whole_vectors(source.dim()) * Index{sizeof(Real)}) / Index{sizeof(Real)}),
         converts_(source.int8_loops || source.rows.type != loops.stored || !source.rows.has_dense_rows()),
         shared_(task.panels.size() > 1),
         prefetched_bytes_(task.panels.empty() && !task.is_in_cache ? source.dense_bytes() : 0) {}
@@ -174,6 +174,8 @@ class BlockSource {
     return located_[current_].count == 1 && step % Index{sizeof(Real)} == 0 &&
            (is_padded_ || !shared_ || step == row_bytes_);
   }
+  /// Some steps put a block's rows in fewer sets of the L1 cache than can hold them. Scratch adds a line to those.
+  static Index spaced(Index step) { return step % 1024 == 0 && step != 0 ? step + detail::cache_line : step; }
   Matrix staged() const { return {memory_.staged, located_[current_].span.begin, scratch_step_}; }
   Matrix in_place() const {
     const KeyRun& run = located_[current_].runs()[0];
@@ -199,7 +201,7 @@ class BlockSource {
   }
 
   ATTILE_NOINLINE void copy_to_scratch() {
-    const Index step = detail::round_up(row_bytes_, detail::cache_line);
+    const Index step = spaced(detail::round_up(row_bytes_, detail::cache_line));
     loops_.copy_rows(list(), reinterpret_cast<std::byte*>(memory_.converted), step);
     point_to_scratch(step);
   }

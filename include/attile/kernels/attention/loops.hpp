@@ -37,14 +37,15 @@ struct Tile {
 
 enum class Contents : std::uint8_t { zeros, numbers, maybe_minus_infinity };
 
-/// How the products of a few rows go through them. One spare row in a group is cheaper than three single passes.
+/// How the products of a few rows go through them. One spare row in a group is cheaper than two more passes.
 struct RowPasses {
-  Index groups, singles;
+  Index groups, pairs, singles;
 };
 constexpr RowPasses row_passes(Isa isa, Index rows) {
   const Index together = tile_shape(isa).dot_rows;
-  const Index groups = together > 1 ? (rows + 1) / together : 0;
-  return {groups, std::max<Index>(rows - groups * together, 0)};
+  if (together == 1) return {0, 0, rows};
+  const Index groups = (rows + 1) / together, rest = std::max<Index>(rows - groups * together, 0);
+  return {groups, rest / 2, rest % 2};
 }
 
 /// Keys or values of one block whose rows are evenly spaced.

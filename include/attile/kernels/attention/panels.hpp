@@ -55,7 +55,7 @@ class Panels {
       for (Index row = panel.rows.begin; row < panel.rows.end; row += lanes) {
         Real* to = panel.*array + (row - panel.rows.begin);
         if (loops_.paired || (from.type == element_type_of<Real> && from.is_dense())) {
-          loops_.rows.rows_to_lanes(from.starts + row, (from.columns + halve) >> halve, to, width, nullptr, nullptr);
+          loops_.rows.rows_to_lanes(from.starts + row, (from.columns + halve) >> halve, to, width, nullptr);
         } else {
           Real* const staged = context_.memory.row_queries;
           loops_.rows.read({from.starts + row, lanes, from.columns, from.step, from.type}, staged,

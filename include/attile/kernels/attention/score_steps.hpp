@@ -116,13 +116,13 @@ class ScoreSteps {
     for (Index row = tile.rows.begin; row < tile.rows.end; row += together) {
       Real* const strip = first_key + (row - tile.rows.begin);
       Real* const scores = tile.rows_in_lanes ? memory_.rule_scores : strip;
-      if (tile.rows_in_lanes) loops_.rows.lanes_to_rows(strip, tile.step, together, keys, scores, tile_keys);
+      if (tile.rows_in_lanes) loops_.rows.lanes_to_rows(strip, tile.step, together, keys, scores, tile_keys, nullptr);
       if (!in_place) apply(scores, false, row, together, keys, tile_keys);
 
       loops_.rows.point(starts, reinterpret_cast<std::byte*>(scores), tile_keys * Index{sizeof(Real)}, together);
       visibility_.hide_minus_infinity(row, {starts, together, keys, sizeof(Real), element_type_of<Real>},
                                       tile.keys.begin);
-      if (tile.rows_in_lanes && !in_place) loops_.rows.rows_to_lanes(starts, keys, strip, tile.step, nullptr, nullptr);
+      if (tile.rows_in_lanes && !in_place) loops_.rows.rows_to_lanes(starts, keys, strip, tile.step, nullptr);
     }
   }
 
@@ -133,7 +133,7 @@ class ScoreSteps {
     for (Index row = 0; row < tile.rows.size(); row += tile.rows_in_lanes ? lanes : 1) {
       if (tile.rows_in_lanes) {
         // From the block's first key, whatever the tile's: scores before that are scratch.
-        loops_.rows.rows_to_lanes(bias + row, end, tile.scores + row, tile.step, nullptr, &scale);
+        loops_.rows.rows_to_lanes(bias + row, end, tile.scores + row, tile.step, &scale);
       } else {
         detail::scale_and_add(tile.scores + row * tile.step + begin, scale,
                               reinterpret_cast<const Real*>(bias[row]) + begin, Real(1), end - begin);

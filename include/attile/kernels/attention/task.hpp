@@ -92,7 +92,7 @@ class RowLayout {
       : rows_(rows), lanes_(lanes), panel_vectors_(panel_vectors) {
     const Index leftover = rows & (lanes - 1);
     // The few sum each score across the lanes, which a longer dim makes up for, and which rounds less.
-    const Index most_few = std::min(max_few_rows, 4 + dim / 7);
+    const Index most_few = std::min({max_few_rows, 4 + dim / 7, std::max<Index>(3 * lanes / 2, 8)});
     lane_rows_ = rows <= most_few ? 0 : rows - (leftover * 3 <= lanes ? leftover : 0);
     if (all_in_lanes) lane_rows_ = rows;
     const Index vectors = detail::ceil_div(lane_rows_, lanes);

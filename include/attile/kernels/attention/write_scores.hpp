@@ -29,7 +29,7 @@ class ScoreRows {
       const Index keys = loops.rows.padded(end - begin);
       std::fill(tile.scores + end * tile.step, tile.scores + (begin + keys) * tile.step,
                 detail::minus_infinity<Real>());
-      loops.rows.lanes_to_rows(tile.scores + begin * tile.step, tile.step, tile.rows.size(), keys, to, step_);
+      loops.rows.lanes_to_rows(tile.scores + begin * tile.step, tile.step, tile.rows.size(), keys, to, step_, nullptr);
     } else {
       for (Index row = 0; row < tile.rows.size(); ++row)
         std::copy_n(tile.scores + row * tile.step + begin, end - begin, to + row * step_);

@@ -201,7 +201,7 @@ class Differentiator {
     Real* const lines = context_.memory.rule_scores;
     for (Index first = tile.rows.begin; first < tile.rows.end; first += panels_.lanes) {
       loops_.rows.lanes_to_rows(tile.scores + tile.keys.begin * tile.step + (first - tile.rows.begin), tile.step,
-                                panels_.lanes, keys, lines, tile_keys);
+                                panels_.lanes, keys, lines, tile_keys, nullptr);
       for (Index row = first; row < std::min(first + panels_.lanes, rows_.count); ++row) {
         const Real* line = lines + (row - first) * tile_keys;
         Real* sums = to.origin + rows_.head[row] * to.head_step + rows_.query[row] * to.query_step +
@@ -222,7 +222,7 @@ class Differentiator {
     for (const Panel<Real>& panel : panels_) {
       for (Index row = panel.rows.begin; row < panel.rows.end; row += panels_.lanes) {
         loops_.rows.lanes_to_rows(d_q_of(panel) + (row - panel.rows.begin), panels_.width, panels_.lanes, dim_,
-                                  memory_.staged, whole_vectors(dim_));
+                                  memory_.staged, whole_vectors(dim_), nullptr);
         loops_.rows.write(memory_.staged, whole_vectors(dim_), scales,
                           part_of(d_q, row, std::min(panels_.lanes, rows_.count - row)));
       }

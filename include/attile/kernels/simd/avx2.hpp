@@ -53,16 +53,29 @@ ATTILE_INLINE __m256i first_words(Index count) {
   return __m256i(Vector<std::int32_t, 32>{0, 1, 2, 3, 4, 5, 6, 7} < static_cast<std::int32_t>(count));
 }
 ATTILE_INLINE Floats load_bytes(const void* from, Index bytes) {
-  if (bytes % 4 == 0) return _mm256_maskload_ps(static_cast<const float*>(from), first_words(bytes / 4));
-  Floats vector{};
-  std::memcpy(&vector, from, static_cast<std::size_t>(bytes));
-  return vector;
+  const __m256i whole_words = first_words(bytes / 4);
+  const Floats words = _mm256_maskload_ps(static_cast<const float*>(from), whole_words);
+  if (bytes % 4 == 0) return words;
+  std::uint32_t rest = 0;
+  for (Index i = bytes; i % 4 != 0; --i) rest = rest << 8 | static_cast<const std::uint8_t*>(from)[i - 1];
+  return Floats(__m256i(words) | (_mm256_set1_epi32(int(rest)) & (first_words(bytes / 4 + 1) ^ whole_words)));
 }
+/// In pieces, since a masked store is slow on Zen, and so is a call of memcpy.
 ATTILE_INLINE void store_bytes(void* to, Floats vector, Index bytes) {
-  std::memcpy(to, &vector, static_cast<std::size_t>(bytes));  // a masked store is slower on Zen
+  std::size_t done = 0;
+  ATTILE_UNROLL
+  for (std::size_t piece = 16; piece > 0; piece /= 2) {
+    if ((static_cast<std::size_t>(bytes) & piece) == 0) continue;
+    std::memcpy(static_cast<char*>(to) + done, reinterpret_cast<const char*>(&vector) + done, piece);
+    done += piece;
+  }
 }
 
 ATTILE_INLINE __m128i load_128(const void* from) { return _mm_loadu_si128(static_cast<const __m128i*>(from)); }
+/// A vector's halves, from two places.
+ATTILE_INLINE Floats load_halves(const void* low, const void* high) {
+  return Floats(_mm256_inserti128_si256(_mm256_castsi128_si256(load_128(low)), load_128(high), 1));
+}
 ATTILE_INLINE Floats widen(const std::int8_t* from) {
   return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(from))));
 }

@@ -27,8 +27,8 @@ ATTILE_INLINE V pick(V a, V b) {
 template <class Real, Index Distance>
 inline constexpr Index group_at = Distance * sizeof(Real) < 16 ? 1 : 16 / sizeof(Real);
 
-/// Lane j of vector i becomes lane i of vector j.
-template <class Real, Index Distance = 1>
+/// Lane j of vector i becomes lane i of vector j, within each square of `Side`.
+template <class Real, Index Side, Index Distance = 1>
 ATTILE_INLINE void transpose(Vec<Real>* square) {
   ATTILE_UNROLL
   for (Index pair = 0; pair < lanes<Real> / 2; ++pair) {
@@ -38,7 +38,22 @@ ATTILE_INLINE void transpose(Vec<Real>* square) {
     square[i] = pick<group_at<Real, Distance>, 0>(a, b);
     square[i + Distance] = pick<group_at<Real, Distance>, 1>(a, b);
   }
-  if constexpr (2 * Distance < lanes<Real>) transpose<Real, 2 * Distance>(square);
+  if constexpr (2 * Distance < Side) transpose<Real, Side, 2 * Distance>(square);
+}
+
+/// Lane i of vector j is rows[i][j]. With 256 bits, the loads can do the slow step across the halves.
+template <class Real>
+ATTILE_INLINE void load_transposed(Vec<Real>* square, const Real* const* rows) {
+  constexpr Index side = isa == Isa::avx2 ? lanes<Real> / 2 : lanes<Real>;
+  ATTILE_UNROLL
+  for (Index i = 0; i < lanes<Real>; ++i) {
+    if constexpr (side < lanes<Real>) {
+      square[i] = Vec<Real>(load_halves(rows[i % side] + i / side * side, rows[side + i % side] + i / side * side));
+    } else {
+      square[i] = load(rows[i]);
+    }
+  }
+  transpose<Real, side>(square);
 }
 
 /// Lane i of the result is the sum of vector i's lanes. The vectors are overwritten.

@@ -1,15 +1,17 @@
 // Products with the dims in the vector lanes, which load K and V where they lie, in their own type.
 
+inline constexpr Index rows_in_a_pair = std::min<Index>(tile.dot_rows, 2);  // so that no unused loop is compiled
+
 /// How many elements of a row one load takes.
 template <class Real, bool Paired>
 inline constexpr Index load_elements = Paired ? 2 * lanes<Real> : lanes<Real>;
 
 /// For a loop with so many loads in a step. The more it waits on memory, the more it gains by asking for each line
-/// again: one row asks in every step, and several twice, or once if they widen a half type.
+/// again: one or two rows ask in every step, and more twice, or once if they widen a half type.
 template <Index Rows, class Real, class Stored, bool Paired>
 constexpr Index steps_for_a_tick(Index loads) {
   const Index bytes = loads * load_elements<Real, Paired> * Index{sizeof(Stored)};
-  return Rows == 1 ? 1 : std::max<Index>(RowPrefetcher::tick_bytes / (sizeof(Stored) == 2 ? 1 : 2) / bytes, 1);
+  return Rows <= 2 ? 1 : std::max<Index>(RowPrefetcher::tick_bytes / (sizeof(Stored) == 2 ? 1 : 2) / bytes, 1);
 }
 
 /// At most `count` elements: widened, or as they are if Paired.
@@ -94,9 +96,12 @@ ATTILE_NOINLINE void dot_rows_with_keys(const Dots<Real>& dots, Index first_row,
 
 template <class Real, class Stored, bool Paired>
 void dot_products(const Dots<Real>& dots, const KeyRun& k, RowPrefetcher& prefetcher) {
-  const auto [groups, singles] = row_passes(isa, dots.rows);
-  prefetcher.spread_over<tile.streams>(groups + singles, groups * dot_ticks<tile.dot_rows, Real, Stored, Paired>(dots.dim, k) +
-                                               singles * dot_ticks<1, Real, Stored, Paired>(dots.dim, k));
+  const auto [groups, pairs, singles] = row_passes(isa, dots.rows);
+  prefetcher.spread_over<tile.streams>(groups + pairs + singles,
+                                       groups * dot_ticks<tile.dot_rows, Real, Stored, Paired>(dots.dim, k) +
+                                       pairs * dot_ticks<rows_in_a_pair, Real, Stored, Paired>(dots.dim, k) +
+                                           singles * dot_ticks<1, Real, Stored, Paired>(dots.dim, k));
+  if (pairs > 0) dot_rows_with_keys<rows_in_a_pair, Stored, Paired>(dots, dots.rows - 2, k, prefetcher);
   for (Index group = 0; group < groups; ++group)
     dot_rows_with_keys<tile.dot_rows, Stored, Paired>(dots, group * tile.dot_rows, k, prefetcher);
   for (Index row = dots.rows - singles; row < dots.rows; ++row)
@@ -105,7 +110,7 @@ void dot_products(const Dots<Real>& dots, const KeyRun& k, RowPrefetcher& prefet
 
 /// How many vectors of each row's sums stay in registers.
 template <Index Rows>
-inline constexpr Index weighed_vectors = Rows == 1 || tile.vector_bytes == 64 ? 4 : 2;
+inline constexpr Index weighed_vectors = Rows <= 2 || tile.vector_bytes == 64 ? 4 : 2;
 
 template <Index Rows, class Real, class Stored, bool Paired>
 inline constexpr Index weigh_steps_for_a_tick = steps_for_a_tick<Rows, Real, Stored, Paired>(weighed_vectors<Rows>);
@@ -159,25 +164,35 @@ ATTILE_NOINLINE void weigh_rows(const Weighing<Real>& of, Index first_row, Index
   }
 }
 
+template <Index Rows, class Real>
+Index weigh_passes(Index dim) {
+  return detail::ceil_div(dim, weighed_vectors<Rows> * lanes<Real>);
+}
+
+template <Index Rows, class Real, class Stored, bool Paired>
+Index weigh_ticks(Index dim, const KeyRun& v) {
+  const Index steps = detail::ceil_div(v.keys.size(), Paired ? 2 : 1);
+  return weigh_passes<Rows, Real>(dim) * (steps / weigh_steps_for_a_tick<Rows, Real, Stored, Paired>);
+}
+
+template <Index Rows, class Stored, bool Paired, class Real>
+ATTILE_INLINE void weigh_whole_rows(const Weighing<Real>& of, Index first_row, const KeyRun& v, RowPrefetcher& prefetcher) {
+  for (Index first = 0; first * lanes<Real> < of.dim; first += weighed_vectors<Rows>)
+    weigh_rows<Rows, Stored, Paired>(of, first_row, first, v, prefetcher);
+}
+
 template <class Real, class Stored, bool Paired>
 void weigh_values(const Weighing<Real>& of, const KeyRun& v, RowPrefetcher& prefetcher) {
-  constexpr Index group_vectors = weighed_vectors<tile.dot_rows>;
-  const auto [groups, singles] = row_passes(isa, of.rows);
-  const Index vectors = padded<Real>(of.dim) / lanes<Real>;
-  const Index group_passes = groups * detail::ceil_div(vectors, group_vectors);
-  const Index single_passes = singles * detail::ceil_div(vectors, weighed_vectors<1>);
-  const Index steps = detail::ceil_div(v.keys.size(), Paired ? 2 : 1);
-  prefetcher.spread_over<tile.streams>(group_passes + single_passes,
-                                       group_passes * (steps / weigh_steps_for_a_tick<tile.dot_rows, Real, Stored, Paired>) +
-                                           single_passes * (steps / weigh_steps_for_a_tick<1, Real, Stored, Paired>));
-  for (Index group = 0; group < groups; ++group) {
-    for (Index first = 0; first < vectors; first += group_vectors)
-      weigh_rows<tile.dot_rows, Stored, Paired>(of, group * tile.dot_rows, first, v, prefetcher);
-  }
-  for (Index row = of.rows - singles; row < of.rows; ++row) {
-    for (Index first = 0; first < vectors; first += weighed_vectors<1>)
-      weigh_rows<1, Stored, Paired>(of, row, first, v, prefetcher);
-  }
+  const auto [groups, pairs, singles] = row_passes(isa, of.rows);
+  prefetcher.spread_over<tile.streams>(
+      groups * weigh_passes<tile.dot_rows, Real>(of.dim) + (pairs + singles) * weigh_passes<1, Real>(of.dim),
+      groups * weigh_ticks<tile.dot_rows, Real, Stored, Paired>(of.dim, v) +
+          pairs * weigh_ticks<rows_in_a_pair, Real, Stored, Paired>(of.dim, v) +
+          singles * weigh_ticks<1, Real, Stored, Paired>(of.dim, v));
+  for (Index group = 0; group < groups; ++group)
+    weigh_whole_rows<tile.dot_rows, Stored, Paired>(of, group * tile.dot_rows, v, prefetcher);
+  if (pairs > 0) weigh_whole_rows<rows_in_a_pair, Stored, Paired>(of, of.rows - 2, v, prefetcher);
+  for (Index row = of.rows - singles; row < of.rows; ++row) weigh_whole_rows<1, Stored, Paired>(of, row, v, prefetcher);
   const auto [rows, weights, dim, keep, sums, step, parts] = of;
   for (Index row = 0; row < rows; ++row) {
     const Vec<Real> factor = splat(keep[row]);
