@@ -53,7 +53,8 @@ void run_round(const kernels::Job& job, const kernels::Loops<Real>& loops, Round
     auto [task, plan, split] = round.assignment(index);
     const kernels::States<Real> partial = round.partial(*plan, task, split);
     if (plan->splits > 1) task.partial = &partial;
-    const auto next = prefetches ? round.assignment(std::min(index + 1, tasks - 1)) : typename Round<Real>::Assignment{};
+    const auto next =
+        prefetches ? round.assignment(std::min(index + 1, tasks - 1)) : typename Round<Real>::Assignment{};
     if (prefetches) task.next = &next.task;
     task.is_in_cache = !prefetches;
     kernels::attend(job, task, loops, scratch);

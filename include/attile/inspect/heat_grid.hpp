@@ -37,7 +37,8 @@ class HeatGrid {
     const Index row_step = divide(function, "rows", all.shape(0), options.rows, options.max_rows, default_cells, rows);
     const Index column_step =
         divide(function, "columns", all.shape(1), options.columns, options.max_columns, default_cells, columns);
-    cells = full<double>({ceil_div(all.shape(0), row_step), ceil_div(all.shape(1), column_step)}, minus_infinity<double>());
+    cells =
+        full<double>({ceil_div(all.shape(0), row_step), ceil_div(all.shape(1), column_step)}, minus_infinity<double>());
     for (Index i = 0; i < all.shape(0); ++i) {
       for (Index j = 0; j < all.shape(1); ++j)
         take(cells(i / row_step, j / column_step), element_cast<double>(all(i, j)));

@@ -62,7 +62,8 @@ void decode_int8(std::byte* const* rows, Index count, Int8Row format, Real* to, 
 template <class Real>
 void dot_int8(const Dots<Real>& dots, const KeyRun& k, Int8Row format, RowPrefetcher& prefetcher) {
   const Index end = format.scale_offset();
-  prefetcher.spread_over<tile.streams>(dots.rows, dots.rows * (dot_ticks<1, Real, std::int8_t, false>(dots.dim, k) + k.keys.size()));
+  prefetcher.spread_over<tile.streams>(
+      dots.rows, dots.rows * (dot_ticks<1, Real, std::int8_t, false>(dots.dim, k) + k.keys.size()));
   for (Index row = 0; row < dots.rows; ++row) {
     dot_rows_with_keys<1, std::int8_t, false>(dots, row, k, prefetcher);
     RowPrefetcher::Stream stream = prefetcher.stream;

@@ -88,7 +88,8 @@ ATTILE_NOINLINE void write_plane(const Real* from, Index from_step, const Plane&
   for (Index left = 0; left < to.columns; left += lanes<Real>) {
     for (Index top = 0; top < to.rows; top += listed_rows) {
       const Plane part = to.block(top, left, listed_rows, lanes<Real>).transposed();
-      lanes_to_rows<Real>(from + top * from_step + left, from_step, lanes<Real>, part.columns, strip, listed_rows, nullptr);
+      lanes_to_rows<Real>(from + top * from_step + left, from_step, lanes<Real>, part.columns, strip, listed_rows,
+                          nullptr);
       write_rows(strip, listed_rows, ones<Real>.data(), list_rows(part, 0, starts));
     }
   }

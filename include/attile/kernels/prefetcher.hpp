@@ -89,8 +89,8 @@ class RowPrefetcher {
  public:
   static constexpr Index tick_lines = 4, tick_bytes = tick_lines * detail::cache_line;
 
-  /// Rows with no line between them are requested as one or more parts, each strictly in order, which sets the CPU's own
-  /// prefetcher going. A loop keeps a copy of this in registers, and ticks for every tick_bytes that it reads, or
+  /// Rows with no line between them are requested as one or more parts, each strictly in order, which sets the CPU's
+  /// own prefetcher going. A loop keeps a copy of this in registers, and ticks for every tick_bytes that it reads, or
   /// more often. A slow pace asks for some lines again.
   struct Stream {
     std::uintptr_t at, pace, part_bytes;
@@ -122,7 +122,8 @@ class RowPrefetcher {
     passes_ = passes;
     if (streamed_ == 0) return;
     stream.part_bytes = std::uintptr_t(streamed_) / Parts;
-    stream.pace = std::uint32_t(std::min(streamed_, ticks * tick_bytes)) / std::uint32_t(std::max<Index>(ticks, 1) * Parts);
+    stream.pace =
+        std::uint32_t(std::min(streamed_, ticks * tick_bytes)) / std::uint32_t(std::max<Index>(ticks, 1) * Parts);
   }
 
   bool has_rows() const { return rows_ > 0; }

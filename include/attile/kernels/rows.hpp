@@ -39,7 +39,8 @@ struct RowLoops {
   Index padded(Index count) const { return (count + lanes - 1) & -lanes; }
 
   /// rows_to_lanes for evenly spaced rows, of which only the first `count` exist; the last stands in for the others.
-  ATTILE_NOINLINE void transpose(const Real* from, Index from_step, Index count, Index columns, Real* to, Index to_step) const {
+  ATTILE_NOINLINE void transpose(const Real* from, Index from_step, Index count, Index columns, Real* to,
+                                 Index to_step) const {
     std::byte* rows[max_lanes];
     const Index real = std::min(count, lanes);
     point(rows, reinterpret_cast<std::byte*>(const_cast<Real*>(from)), from_step * Index{sizeof(Real)}, real);

@@ -100,11 +100,15 @@ bool write_dense(const Real* from, Index from_step, const Real* factors, const R
 
 /// With vector loops for Real, and with `Halves` for bf16 and f16 too. A call with no half type need not compile them.
 template <class Real, bool Halves = std::is_same_v<Real, float>>
-inline constexpr RowLoops<Real> row_loops{lanes<Real>, point, rows_to_lanes<Real>, lanes_to_rows<Real>, read_dense<Real, Real>,
-                                          write_dense<Real, Real>};
+inline constexpr RowLoops<Real> row_loops{
+    lanes<Real>, point, rows_to_lanes<Real>, lanes_to_rows<Real>, read_dense<Real, Real>, write_dense<Real, Real>};
 template <class Real>
-inline constexpr RowLoops<Real> row_loops<Real, true>{
-    lanes<Real>, point, rows_to_lanes<Real>, lanes_to_rows<Real>, read_dense<Real, Real, bf16, f16>, write_dense<Real, Real, bf16, f16>};
+inline constexpr RowLoops<Real> row_loops<Real, true>{lanes<Real>,
+                                                      point,
+                                                      rows_to_lanes<Real>,
+                                                      lanes_to_rows<Real>,
+                                                      read_dense<Real, Real, bf16, f16>,
+                                                      write_dense<Real, Real, bf16, f16>};
 
 template <class Real>
 ATTILE_INLINE void read_rows(const RowList& from, Real* to, Index to_step) {

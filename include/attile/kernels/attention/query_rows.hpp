@@ -58,7 +58,9 @@ class QueryRows {
     }
     for (const Index end = std::min(rows.end, count); row < end; ++row)
       starts[row - rows.begin] = base + head[row] * head_step + query[row] * query_step;
-    if (row < rows.end) loops_.rows.point(starts + (row - rows.begin), base + head[row] * head_step + query[row] * query_step, 0, rows.end - row);
+    if (row < rows.end)
+      loops_.rows.point(starts + (row - rows.begin), base + head[row] * head_step + query[row] * query_step, 0,
+                        rows.end - row);
   }
 
   /// The rows from `first` on, in a [batch, heads, queries, columns] array. The list lasts until the next is made.

@@ -99,7 +99,7 @@ void dot_products(const Dots<Real>& dots, const KeyRun& k, RowPrefetcher& prefet
   const auto [groups, pairs, singles] = row_passes(isa, dots.rows);
   prefetcher.spread_over<tile.streams>(groups + pairs + singles,
                                        groups * dot_ticks<tile.dot_rows, Real, Stored, Paired>(dots.dim, k) +
-                                       pairs * dot_ticks<rows_in_a_pair, Real, Stored, Paired>(dots.dim, k) +
+                                           pairs * dot_ticks<rows_in_a_pair, Real, Stored, Paired>(dots.dim, k) +
                                            singles * dot_ticks<1, Real, Stored, Paired>(dots.dim, k));
   if (pairs > 0) dot_rows_with_keys<rows_in_a_pair, Stored, Paired>(dots, dots.rows - 2, k, prefetcher);
   for (Index group = 0; group < groups; ++group)
@@ -134,14 +134,14 @@ ATTILE_NOINLINE void weigh_rows(const Weighing<Real>& of, Index first_row, Index
   const Index timely = stream.pace != 0 || prefetcher.has_rows() ? steps - 1 : -1;  // `left` has these bits at a tick
   const Index step = run.step, last_step = run.keys.size() % keys == 0 ? step : 0;
   for (const std::byte* v = run.first;; v = detail::in_register(v + keys * step), ++weights) {
-    if ((left & timely) == timely) stream.pace != 0 ? stream.tick<tile.streams>() : prefetcher.request_rows(steps * keys);
+    if ((left & timely) == timely)
+      stream.pace != 0 ? stream.tick<tile.streams>() : prefetcher.request_rows(steps * keys);
     Vec<Real> values[vectors];
     ATTILE_UNROLL
     for (Index i = 0; i < vectors; i += keys) {
       values[i] = load_part<Stored, Paired>(v, columns[i / keys], whole);
       if constexpr (Paired) {
-        const Vec<Real> odd =
-            load_part<Stored, Paired>(v + (left == 0 ? last_step : step), columns[i / keys], whole);
+        const Vec<Real> odd = load_part<Stored, Paired>(v + (left == 0 ? last_step : step), columns[i / keys], whole);
         values[i + 1] = interleave(values[i], odd, lanes<Real>);
         values[i] = interleave(values[i], odd, 0);
       }
@@ -176,7 +176,8 @@ Index weigh_ticks(Index dim, const KeyRun& v) {
 }
 
 template <Index Rows, class Stored, bool Paired, class Real>
-ATTILE_INLINE void weigh_whole_rows(const Weighing<Real>& of, Index first_row, const KeyRun& v, RowPrefetcher& prefetcher) {
+ATTILE_INLINE void weigh_whole_rows(const Weighing<Real>& of, Index first_row, const KeyRun& v,
+                                    RowPrefetcher& prefetcher) {
   for (Index first = 0; first * lanes<Real> < of.dim; first += weighed_vectors<Rows>)
     weigh_rows<Rows, Stored, Paired>(of, first_row, first, v, prefetcher);
 }
