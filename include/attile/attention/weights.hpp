@@ -46,7 +46,11 @@ auto score_matrix(const char* function, const Q& q, const K& k, const Options& o
     std::fill_n(out.data(), out.size(), stage == ScoreStage::masked ? T(minus_infinity<Accumulator<T>>()) : T(0));
   }
   const Options acting = up_to(stage.value_or(ScoreStage::masked), options);
-  run_scores<Accumulator<T>, ScalarOf<K>>(make_job(view_of(out), queries.view(), {keys.view()}, {}, acting), extents,
+  // Each panel of queries would gather strided keys anew. A copy of them is then smaller than the result.
+  const bool gathers = !AnyView(keys.view()).has_dense_rows() && extents.queries >= keys.view().shape(rank - 1);
+  const auto gathered = gathers ? Tensor<ScalarOf<K>, rank>(keys.view()) : Tensor<ScalarOf<K>, rank>();
+  const AnyView key_rows = gathers ? view_of(gathered) : keys.view();
+  run_scores<Accumulator<T>, ScalarOf<K>>(make_job(view_of(out), queries.view(), {key_rows}, {}, acting), extents,
                                           !stage);
   return out;
 }

@@ -2,9 +2,10 @@
 
 /// The weights are read as this many long runs, side by side, which keeps more of them in flight than one does.
 inline constexpr Index dot_streams = 4;
-inline constexpr Index dot_tokens = tile.vector_bytes == 64 ? 4 : 2;
+inline constexpr Index dot_tokens = std::array{2, 3, 4}[static_cast<std::size_t>(isa)];  // as the registers allow
 
 /// Which weights a pass along the depth requests: in bytes from the start of each row, and for each line that it reads.
+/// With a step of 0 it requests none.
 struct LookAhead {
   Index start, step;
 };
@@ -20,12 +21,15 @@ ATTILE_INLINE void prefetch_ahead_of(const void* address, Index bytes) {
 template <Index Tokens, bool Paired, class T, class Real>
 ATTILE_INLINE void add_to_dots(Vec<Real> (&dots)[Tokens][dot_streams], detail::DenseRows<Real> x,
                                const T* const* weights, Index k, Index count) {
+  Vec<Real> inputs[Tokens];
+  ATTILE_UNROLL
+  for (Index token = 0; token < Tokens; ++token) inputs[token] = loaded_once(load_at(x, token, k, count));
   ATTILE_UNROLL
   for (Index stream = 0; stream < dot_streams; ++stream) {
-    const Vec<Real> values = load(weights[stream] + k, count);
+    const Vec<Real> values = loaded_once(load(weights[stream] + k, count));
     ATTILE_UNROLL
     for (Index token = 0; token < Tokens; ++token)
-      dots[token][stream] = accumulate<Paired>(load_at(x, token, k, count), values, dots[token][stream]);
+      dots[token][stream] = accumulate<Paired>(inputs[token], values, dots[token][stream]);
   }
 }
 
@@ -44,8 +48,10 @@ ATTILE_NOINLINE void dot_streams_with(detail::DenseRows<Real> x, const Plane& we
   const Index depth = weights.columns;
   Index k = 0;
   for (; k + line <= depth; k += line, ahead.start += ahead.step) {
-    ATTILE_UNROLL
-    for (const T* row : rows) prefetch_ahead_of(row, ahead.start);
+    if (ahead.step != 0) {
+      ATTILE_UNROLL
+      for (const T* row : rows) prefetch_ahead_of(row, ahead.start);
+    }
     ATTILE_UNROLL
     for (Index i = 0; i < line; i += lanes<Real>) add_to_dots<Tokens, Paired>(dots, x, rows, k + i, lanes<Real>);
   }
@@ -85,7 +91,9 @@ void dot_rows_of(detail::DenseRows<Real> x, Index tokens, const Plane& weights, 
   const Index apart = detail::ceil_div(weights.rows, dot_streams), passes = detail::ceil_div(tokens, dot_tokens);
   // Only a row's first pass would wait for memory. So each pass requests a share of the stream's next row.
   const Index distance = passes > 1 ? std::max<Index>(weights.row_step, 2048) : 2048;
-  const Index step = detail::ceil_div(detail::cache_line, passes), share = weights.columns * Index{sizeof(T)} / passes;
+  const Index share = weights.columns * Index{sizeof(T)} / passes;
+  // Zen 3 follows the streams of a single pass faster unaided.
+  const Index step = passes == 1 && isa == Isa::avx2 ? 0 : detail::ceil_div(detail::cache_line, passes);
   for (Index first = 0; first < apart; ++first) {
     for (Index pass = 0, token = 0; pass < passes; ++pass, token += dot_tokens) {
       dot_streams_of<T, dot_tokens, Paired, Real>({x.data + token * x.step, x.step}, tokens - token, weights, first,

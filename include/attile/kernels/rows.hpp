@@ -68,28 +68,38 @@ struct RowLoops {
   /// Writes each row times its factor, rounded to the view's type. `from` is padded to whole vectors.
   ATTILE_NOINLINE void write(const Real* from, Index from_step, const Real* factors, const RowList& to) const {
     if (to.is_dense() && write_dense(from, from_step, factors, to)) return;
-    for (Index row = 0; row < to.count;) {
-      if (!side_by_side(to, row)) {
+    for (Index row = 0, end = 0; row < to.count; row = end) {
+      while (side_by_side(to, end)) end += lanes;
+      if (end == row) {
         detail::write_elements(from + row * from_step, factors[row], to.columns, to.starts[row], to.type, to.step);
-        ++row;
+        ++end;
         continue;
       }
-      for (Index column = 0; column < to.columns; ++column) {
-        alignas(64) Real square[max_lanes * max_lanes];
-        const Index line = column & (lanes - 1);
-        if (line == 0) transpose(from + row * from_step + column, from_step, lanes, lanes, square, lanes);
-        Real* target = reinterpret_cast<Real*>(to.starts[row] + column * to.step);
-        for (Index i = 0; i < lanes; i += 2) {  // loads before stores, so that -O2 makes it a vector
-          const Real pair[2] = {square[line * lanes + i] * factors[row + i],
-                                square[line * lanes + i + 1] * factors[row + i + 1]};
-          std::memcpy(target + i, pair, sizeof pair);
+      for (Index column = 0; column < to.columns; column += lanes) {  // so that each cache line is written in one go
+        for (Index top = row; top < end; top += lanes) {
+          write_square(from + top * from_step + column, from_step, factors + top, to.starts[top] + column * to.step,
+                       to.step, std::min(lanes, to.columns - column));
         }
       }
-      row += lanes;
     }
   }
 
  private:
+  /// A vector's worth of rows, into columns that are `to_step` bytes apart.
+  void write_square(const Real* from, Index from_step, const Real* factors, std::byte* to, Index to_step,
+                    Index columns) const {
+    constexpr Index together = 16 / sizeof(Real);
+    alignas(64) Real square[max_lanes * max_lanes];
+    transpose(from, from_step, lanes, lanes, square, lanes);
+    for (Index column = 0; column < columns; ++column, to += to_step) {
+      for (Index i = 0; i < lanes; i += together) {  // loads before stores, so that -O2 makes it a vector
+        Real scaled[together];
+        for (Index j = 0; j < together; ++j) scaled[j] = square[column * lanes + i + j] * factors[i + j];
+        std::memcpy(to + i * Index{sizeof(Real)}, scaled, sizeof scaled);
+      }
+    }
+  }
+
   /// Whether a vector's worth of rows are neighbours in memory, as in a column-major matrix.
   ATTILE_NOINLINE bool side_by_side(const RowList& rows, Index first) const {
     if (rows.type != element_type_of<Real> || first + lanes > rows.count) return false;

@@ -10,7 +10,11 @@ template <class Real>
 void project_plane(const LinearLoops<Real>& loops, const LinearJob& job, const Plane& out, const Plane& x,
                    const Plane& residual, const Threading& threading) {
   const Index tokens = x.rows, depth = x.columns, outputs = out.columns, lanes = loops.rows.lanes;
-  bool by_dots = tokens <= lanes * 7 / 4;  // up to here, they beat vectors with empty lanes
+  // Dot products beat vectors with empty lanes. With 16 registers they are slower, and need more lanes to be empty,
+  // unless the panels would first have to widen the weights.
+  const bool has_slow_dots = loops.isa != Isa::avx512 && job.projections[0].weights.holds<Real>();
+  bool by_dots = tokens <= lanes * 7 / 4 &&
+                 (!has_slow_dots || tokens <= lanes * 3 / 4 || (tokens > lanes && tokens < lanes * 3 / 2));
   double weight_bytes = 0, work = 0;
   for (const Projection& projection : job.projections) {
     const Plane& weights = projection.weights;

@@ -88,6 +88,10 @@ ATTILE_INLINE Floats widen(const f16* from) { return _mm256_cvtph_ps(load_128(fr
 ATTILE_INLINE void narrow(f16* to, Floats vector) {
   _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm256_cvtps_ph(vector, _MM_FROUND_TO_NEAREST_INT));
 }
+ATTILE_INLINE void store_high_halves(void* to, Vector<std::uint32_t, 32> words) {
+  const __m256i gathered = _mm256_shuffle_epi8(__m256i(words), _mm256_set1_epi64x(0x0F0E'0B0A'0706'0302));
+  _mm_storeu_si128(static_cast<__m128i*>(to), _mm256_castsi256_si128(_mm256_permute4x64_epi64(gathered, 0b1000)));
+}
 
 /// c + a.first * b.first + a.second * b.second, where a lane of a and b is two 16-bit integers.
 ATTILE_INLINE Vector<std::int32_t, 32> pair_dot(Vector<std::int32_t, 32> a, Vector<std::int32_t, 32> b,

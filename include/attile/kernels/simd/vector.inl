@@ -57,10 +57,13 @@ ATTILE_INLINE void store(T* to, Vec<Accumulator<T>> vector) {
     narrow(to, vector);
   } else if constexpr (std::is_same_v<T, bf16>) {
     const auto bits = Words<Accumulator<T>>(vector);
-    const auto rounded =
-        ATTILE_BLEND((bits & 0x7FFF'FFFFU) > 0x7F80'0000U, bits | 0x40'0000U, bits + 0x7FFFU + (bits >> 16 & 1U));
-    const auto halves = ATTILE_CONVERT(rounded >> 16, Vector<std::uint16_t, tile.vector_bytes / 2>);
-    std::memcpy(static_cast<void*>(to), &halves, sizeof halves);
+    const auto is_nan = Words<Accumulator<T>>(Bits<Accumulator<T>>(bits & 0x7FFF'FFFFU) > 0x7F80'0000);
+    const auto rounded = (bits + 0x7FFFU + (bits >> 16 & 1U)) | is_nan;
+    if constexpr (isa == Isa::avx2) {
+      store_high_halves(to, rounded);
+    } else {
+      store_as(static_cast<void*>(to), ATTILE_CONVERT(rounded >> 16, Vector<std::uint16_t, tile.vector_bytes / 2>));
+    }
   } else {
     std::memcpy(to, &vector, sizeof vector);
   }
@@ -120,6 +123,13 @@ ATTILE_INLINE V rounded(V product) {
   ATTILE_THROUGH_MEMORY(product);
 #endif
   return product;
+}
+
+/// Keeps g++ from loading a vector again for each instruction that uses it, where loads are what binds.
+template <class V>
+ATTILE_INLINE V loaded_once(V vector) {
+  if constexpr (isa == Isa::avx2) return rounded(vector);
+  return vector;
 }
 
 // Infinities are made and recognised as integers, for the same reason.
