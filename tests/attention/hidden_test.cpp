@@ -25,6 +25,16 @@ TEST(Hidden, NanInPaddingOrOutsideAWindowChangesNoBit) {
   });
 }
 
+TEST(Hidden, NanChangesNoBitWhereScratchSpacesItsRows) {
+  for_each_format({.queries = 30, .keys = 64, .dim = 256}, [](Problem& p) {
+    const auto hidden = [](Index j) { return j % 9 == 0; };
+    p.options.mask = mask_from({1, 1, 1, 64}, [&](Index, Index, Index, Index j) { return !hidden(j); });
+    set_keys(p, hidden, 0, 0);
+    EXPECT_TRUE(Oracle(p).accepts_output(p.output()));
+    expect_same_bits_as_with_zeros(p, hidden);
+  });
+}
+
 TEST(Hidden, NanBehindAMaskChangesNoBit) {
   for_each_path([](Problem& p) {
     const auto hidden = [](Index j) { return j % 7 == 3 || (j >= 60 && j < 131); };

@@ -16,6 +16,18 @@ TEST(Shapes, EveryRowCountUpToSeveralPanels) {
   }
 }
 
+TEST(Shapes, EachWayToGroupAFewRows) {
+  for (Index queries = 1; queries <= 15; ++queries)
+    expect_right_in_every_format({.queries = queries, .keys = 70, .dim = 75, .value_dim = 41});
+}
+
+// Their scores fill a whole vector of rows, over more keys than the scratch has to spare.
+TEST(Shapes, WeightsOfAFewRowsInLanes) {
+  const auto q = randn<float>({2, 5, 2}, 1), k = randn<float>({2, 100'000, 2}, 2);
+  const auto expected = reference::attention_weights(Tensor<double, 3>(q), Tensor<double, 3>(k));
+  for_each_backend([&] { EXPECT_TRUE(is_close(attention_weights(q, k), expected)); });
+}
+
 TEST(Shapes, BothSidesOfEachTaskEdge) {
   for (const Index edge : {72, 96, 144, 192, 288, 384}) {
     for (const Index queries : {edge - 1, edge, edge + 1}) {
@@ -89,6 +101,15 @@ TEST(Layouts, GiveTheSameAsAContiguousCopy) {
       EXPECT_TRUE(other_kernel ? Oracle(p).accepts_output(p.output()) : same_bits(p.output(), contiguous));
     }
   });
+}
+
+TEST(Layouts, WeightsTakeKeysThatLieByColumns) {
+  for (const Index queries : {3, 50}) {  // fewer than the dims, and more
+    for_each_format({.heads = 2, .kv_heads = 1, .queries = queries, .keys = 70, .dim = 20}, [](Problem& p) {
+      p.k_layout = {.order = {0, 1, 3, 2}};
+      EXPECT_TRUE(Oracle(p).accepts_weights(p.weights()));
+    });
+  }
 }
 
 TEST(Layouts, OffsetsPassThirtyTwoBits) {

@@ -120,11 +120,11 @@ void run_scores(const kernels::Job& job, const Extents& extents, bool as_weights
   const Index most_tasks =
       extents.sequences * job.k.rows.shape[1] * ceil_div(extents.queries * job.group, loops.lanes());
   const int threads = Team::size_for({job.options->threads, job.options->executor});
-  Team team(
-      {static_cast<int>(std::min<Index>(threads, most_tasks)), job.options->executor},
-      kernels::ScoreRows<Real>::bytes(
-          task_rows > kernels::RowLayout::max_few_rows ? kernels::whole_vectors(task_rows) : task_rows, extents.keys) +
-          kernels::Workspace<Real>::bytes(task_rows, job.k.dim(), 0));
+  const Index score_rows =
+      task_rows > kernels::RowLayout::always_few_rows ? kernels::whole_vectors(task_rows) : task_rows;
+  Team team({static_cast<int>(std::min<Index>(threads, most_tasks)), job.options->executor},
+            kernels::ScoreRows<Real>::bytes(score_rows, extents.keys) +
+                kernels::Workspace<Real>::bytes(task_rows, job.k.dim(), 0));
   const Scratch plans(Round<Real>::bytes(job));
   while (!planner.done()) {
     Round<Real> round(job, plans.data());

@@ -86,13 +86,16 @@ struct Job {
 class RowLayout {
  public:
   static constexpr Index max_few_rows = 14;
+  /// So many never go into lanes, whatever the dim.
+  static constexpr Index always_few_rows = 4;
 
   RowLayout() = default;
   RowLayout(Index rows, Index lanes, Index panel_vectors, Index dim, bool all_in_lanes)
       : rows_(rows), lanes_(lanes), panel_vectors_(panel_vectors) {
     const Index leftover = rows & (lanes - 1);
     // The few sum each score across the lanes, which a longer dim makes up for, and which rounds less.
-    const Index most_few = std::min({max_few_rows, 4 + dim / 7, std::max<Index>(3 * lanes / 2, 8)});
+    // Past a vector and a half, two vectors are faster.
+    const Index most_few = std::min({max_few_rows, always_few_rows + dim / 7, std::max<Index>(3 * lanes / 2, 8)});
     lane_rows_ = rows <= most_few ? 0 : rows - (leftover * 3 <= lanes ? leftover : 0);
     if (all_in_lanes) lane_rows_ = rows;
     const Index vectors = detail::ceil_div(lane_rows_, lanes);
@@ -132,7 +135,7 @@ struct Task {
   const States<Real>* partial = nullptr;
   /// The task that this thread is likely to run next, if its inputs are worth prefetching.
   const Task* next = nullptr;
-  bool is_in_cache = false;  ///< likely so, and then panels request nothing
+  bool is_in_cache = false;  ///< likely so, and then nothing is requested ahead
 
   Range rows() const { return sequence->layout.rows_of(panels); }
 };
