@@ -2,7 +2,6 @@
 
 /// The weights are read as this many long runs, side by side, which keeps more of them in flight than one does.
 inline constexpr Index dot_streams = 4;
-inline constexpr Index dot_tokens = std::array{2, 3, 4}[static_cast<std::size_t>(isa)];  // as the registers allow
 
 /// Which weights a pass along the depth requests: in bytes from the start of each row, and for each line that it reads.
 /// With a step of 0 it requests none.
@@ -85,20 +84,20 @@ template <class T, class Real, bool Paired = false>
 void dot_rows_of(detail::DenseRows<Real> x, Index tokens, const Plane& weights, detail::DenseRows<Real> sums,
                  [[maybe_unused]] Real* spare) {
   if constexpr (isa == Isa::avx512 && std::is_same_v<T, float>) {
-    if (tokens > dot_tokens && weights.columns % lanes<Real> == 0)
+    if (tokens > tile.dot_tokens && weights.columns % lanes<Real> == 0)
       return dot_quarters<Paired>(x, tokens, weights, sums, spare);
   }
-  const Index apart = detail::ceil_div(weights.rows, dot_streams), passes = detail::ceil_div(tokens, dot_tokens);
+  const Index apart = detail::ceil_div(weights.rows, dot_streams), passes = detail::ceil_div(tokens, tile.dot_tokens);
   // Only a row's first pass would wait for memory. So each pass requests a share of the stream's next row.
   const Index distance = passes > 1 ? std::max<Index>(weights.row_step, 2048) : 2048;
   const Index share = weights.columns * Index{sizeof(T)} / passes;
   // Zen 3 follows the streams of a single pass faster unaided.
   const Index step = passes == 1 && isa == Isa::avx2 ? 0 : detail::ceil_div(detail::cache_line, passes);
   for (Index first = 0; first < apart; ++first) {
-    for (Index pass = 0, token = 0; pass < passes; ++pass, token += dot_tokens) {
-      dot_streams_of<T, dot_tokens, Paired, Real>({x.data + token * x.step, x.step}, tokens - token, weights, first,
-                                                  apart, {distance + pass * share, step},
-                                                  {sums.data + token * sums.step, sums.step});
+    for (Index pass = 0, token = 0; pass < passes; ++pass, token += tile.dot_tokens) {
+      dot_streams_of<T, tile.dot_tokens, Paired, Real>({x.data + token * x.step, x.step}, tokens - token, weights,
+                                                       first, apart, {distance + pass * share, step},
+                                                       {sums.data + token * sums.step, sums.step});
     }
   }
 }

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <utility>
 
 #include "attile/runtime/compiler.hpp"
 #include "attile/runtime/scratch.hpp"
@@ -110,25 +109,22 @@ class RowPrefetcher {
         row_(reinterpret_cast<std::uintptr_t>(first)),
         step_(step),
         rows_(rows),
-        bytes_(bytes + (((Index(row_) | step) & (detail::cache_line - 1)) != 0 ? detail::cache_line - 1 : 0)) {
-    if (rows == 0 || step <= 0 || step >= bytes + detail::cache_line) return;
-    stream.at = row_;
-    streamed_ = std::exchange(rows_, 0) * step;
-  }
+        bytes_(bytes + (((Index(row_) | step) & (detail::cache_line - 1)) != 0 ? detail::cache_line - 1 : 0)) {}
 
-  /// Sets the pace for so many passes over the current rows, which take so many ticks in all.
+  /// For so many passes over the current rows, which take so many ticks in all. Streams the rows if those cover them.
   template <Index Parts>
   void spread_over(Index passes, Index ticks) {
     passes_ = passes;
-    if (streamed_ == 0) return;
-    stream.part_bytes = std::uintptr_t(streamed_) / Parts;
-    stream.pace =
-        std::uint32_t(std::min(streamed_, ticks * tick_bytes)) / std::uint32_t(std::max<Index>(ticks, 1) * Parts);
+    const Index span = rows_ * step_;
+    if (span <= 0 || step_ >= bytes_ + detail::cache_line || span > ticks * tick_bytes) return;
+    const auto part_bytes = std::uint32_t(span / Parts);
+    stream = {row_, (part_bytes + std::uint32_t(ticks) - 1) / std::uint32_t(ticks), part_bytes};
+    rows_ = 0;
   }
 
   bool has_rows() const { return rows_ > 0; }
 
-  /// Rows that lie apart are requested whole, as the loop comes to so many of its own.
+  /// Other rows are requested whole, as the loop comes to so many of its own.
   ATTILE_INLINE void request_rows(Index count) {
     for (credit_ += count; rows_ > 0 && credit_ > 0;
          credit_ -= passes_, --rows_, row_ += static_cast<std::uintptr_t>(step_)) {
@@ -143,7 +139,6 @@ class RowPrefetcher {
     detail::prefetch(reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr): may pass the rows
   }
 
-  Index streamed_ = 0;
   std::uintptr_t row_;
   Index step_, rows_, bytes_, passes_ = 1, credit_ = 0;
 };

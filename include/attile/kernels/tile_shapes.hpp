@@ -15,13 +15,14 @@ struct TileShape {
   Index short_rows;     ///< a lower tile, for the rows that are left over
   Index dot_rows;       ///< few queries: how many share each load of a key or value
   Index streams;        ///< and in how many parts, side by side, they request a block: Zen 3 needs 4, and Zen 5 one
+  Index dot_tokens;     ///< Linear: how many tokens share each load of a weight
 };
 
 constexpr TileShape tile_shape(Isa isa) {
   constexpr std::array<TileShape, 3> shapes{{
-      {16, 4, 2, 4, 1, 4},  // portable: 16 registers, and one for the product where there is no FMA
-      {32, 4, 3, 4, 4, 4},  // AVX2: 16 registers
-      {64, 8, 3, 4, 4, 1},  // AVX-512: 32 registers
+      {16, 4, 2, 4, 1, 4, 2},  // portable: 16 registers, and one for the product where there is no FMA
+      {32, 4, 3, 4, 4, 4, 3},  // AVX2: 16 registers
+      {64, 8, 3, 4, 4, 1, 4},  // AVX-512: 32 registers
   }};
   return shapes[static_cast<std::size_t>(isa)];
 }

@@ -11,7 +11,7 @@ void project_plane(const LinearLoops<Real>& loops, const LinearJob& job, const P
                    const Plane& residual, const Threading& threading) {
   const Index tokens = x.rows, depth = x.columns, outputs = out.columns, lanes = loops.rows.lanes;
   // Dot products beat vectors with empty lanes. With 16 registers they are slower, and need more lanes to be empty,
-  // unless the panels would first have to widen the weights.
+  // unless the panels would first have to widen the weights. So floats on AVX2 take 1 to 6 tokens, and 9 to 11.
   const bool has_slow_dots = loops.isa != Isa::avx512 && job.projections[0].weights.holds<Real>();
   bool by_dots = tokens <= lanes * 7 / 4 &&
                  (!has_slow_dots || tokens <= lanes * 3 / 4 || (tokens > lanes && tokens < lanes * 3 / 2));

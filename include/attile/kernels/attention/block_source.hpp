@@ -174,7 +174,9 @@ class BlockSource {
     return located_[current_].count == 1 && step % Index{sizeof(Real)} == 0 &&
            (is_padded_ || !shared_ || step == row_bytes_);
   }
-  /// Some steps put a block's rows in fewer sets of the L1 cache than can hold them. Scratch adds a line to those.
+  /// Some steps put a block's rows in fewer sets of the L1 cache than can hold them. Scratch adds a line to those,
+  /// for which a block's spare rows leave room.
+  static_assert((tile_keys - block_keys) * 1024 >= block_keys * detail::cache_line);
   static Index spaced(Index step) { return step % 1024 == 0 && step != 0 ? step + detail::cache_line : step; }
   Matrix staged() const { return {memory_.staged, located_[current_].span.begin, scratch_step_}; }
   Matrix in_place() const {

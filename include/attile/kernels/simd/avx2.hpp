@@ -64,7 +64,7 @@ ATTILE_INLINE Floats load_bytes(const void* from, Index bytes) {
 ATTILE_INLINE void store_bytes(void* to, Floats vector, Index bytes) {
   std::size_t done = 0;
   ATTILE_UNROLL
-  for (std::size_t piece = 16; piece > 0; piece /= 2) {
+  for (std::size_t piece = sizeof vector; piece > 0; piece /= 2) {
     if ((static_cast<std::size_t>(bytes) & piece) == 0) continue;
     std::memcpy(static_cast<char*>(to) + done, reinterpret_cast<const char*>(&vector) + done, piece);
     done += piece;
@@ -73,7 +73,7 @@ ATTILE_INLINE void store_bytes(void* to, Floats vector, Index bytes) {
 
 ATTILE_INLINE __m128i load_128(const void* from) { return _mm_loadu_si128(static_cast<const __m128i*>(from)); }
 /// A vector's halves, from two places.
-ATTILE_INLINE Floats load_halves(const void* low, const void* high) {
+ATTILE_INLINE Floats load_split(const void* low, const void* high) {
   return Floats(_mm256_inserti128_si256(_mm256_castsi128_si256(load_128(low)), load_128(high), 1));
 }
 ATTILE_INLINE Floats widen(const std::int8_t* from) {

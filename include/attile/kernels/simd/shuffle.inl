@@ -48,7 +48,7 @@ ATTILE_INLINE void load_transposed(Vec<Real>* square, const Real* const* rows) {
   ATTILE_UNROLL
   for (Index i = 0; i < lanes<Real>; ++i) {
     if constexpr (side < lanes<Real>) {
-      square[i] = Vec<Real>(load_halves(rows[i % side] + i / side * side, rows[side + i % side] + i / side * side));
+      square[i] = Vec<Real>(load_split(rows[i % side] + i / side * side, rows[side + i % side] + i / side * side));
     } else {
       square[i] = load(rows[i]);
     }

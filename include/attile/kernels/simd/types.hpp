@@ -7,8 +7,8 @@
 //
 // Over them, each instruction set defines (portable.hpp says what each means):
 //   multiply_add  max  min  square_root  fraction  times_exp2_floor  unequal_lanes  true_bytes
-//   load_bytes  store_bytes  widen  narrow, and AVX-512 also repeat_four, pair_dot, round_both, round_pairs and
-//   interleave
+//   load_bytes  store_bytes  widen  narrow
+// AVX2 and AVX-512 each add a few more, which only code for that set calls.
 #pragma once
 
 #include <cmath>

@@ -58,7 +58,7 @@ ATTILE_INLINE void store(T* to, Vec<Accumulator<T>> vector) {
   } else if constexpr (std::is_same_v<T, bf16>) {
     const auto bits = Words<Accumulator<T>>(vector);
     const auto is_nan = Words<Accumulator<T>>(Bits<Accumulator<T>>(bits & 0x7FFF'FFFFU) > 0x7F80'0000);
-    const auto rounded = (bits + 0x7FFFU + (bits >> 16 & 1U)) | is_nan;
+    const auto rounded = (bits + 0x7FFFU + (bits >> 16 & 1U)) | is_nan;  // all ones is a NaN
     if constexpr (isa == Isa::avx2) {
       store_high_halves(to, rounded);
     } else {
@@ -132,7 +132,7 @@ ATTILE_INLINE V loaded_once(V vector) {
   return vector;
 }
 
-// Infinities are made and recognised as integers, for the same reason.
+// Infinities are made and recognised as integers, which -ffast-math cannot assume away.
 template <class Real>
 inline constexpr IntOf<Real> sign_bit = std::numeric_limits<IntOf<Real>>::min();
 template <class Real>

@@ -6,12 +6,14 @@ inline constexpr Index rows_in_a_pair = std::min<Index>(tile.dot_rows, 2);  // s
 template <class Real, bool Paired>
 inline constexpr Index load_elements = Paired ? 2 * lanes<Real> : lanes<Real>;
 
-/// For a loop with so many loads in a step. The more it waits on memory, the more it gains by asking for each line
-/// again: one or two rows ask in every step, and more twice, or once if they widen a half type.
+/// For a loop with so many loads in a step; a power of two. A loop that waits on memory gains by asking for each line
+/// again, and one that waits on arithmetic loses. So up to two rows tick in every step. More rows ask twice for each
+/// line, or only once if they also widen a half type.
 template <Index Rows, class Real, class Stored, bool Paired>
 constexpr Index steps_for_a_tick(Index loads) {
+  const Index requests = sizeof(Stored) == 2 ? 1 : 2;
   const Index bytes = loads * load_elements<Real, Paired> * Index{sizeof(Stored)};
-  return Rows <= 2 ? 1 : std::max<Index>(RowPrefetcher::tick_bytes / (sizeof(Stored) == 2 ? 1 : 2) / bytes, 1);
+  return Rows <= 2 ? 1 : std::max<Index>(RowPrefetcher::tick_bytes / (requests * bytes), 1);
 }
 
 /// At most `count` elements: widened, or as they are if Paired.
@@ -101,9 +103,9 @@ void dot_products(const Dots<Real>& dots, const KeyRun& k, RowPrefetcher& prefet
                                        groups * dot_ticks<tile.dot_rows, Real, Stored, Paired>(dots.dim, k) +
                                            pairs * dot_ticks<rows_in_a_pair, Real, Stored, Paired>(dots.dim, k) +
                                            singles * dot_ticks<1, Real, Stored, Paired>(dots.dim, k));
-  if (pairs > 0) dot_rows_with_keys<rows_in_a_pair, Stored, Paired>(dots, dots.rows - 2, k, prefetcher);
   for (Index group = 0; group < groups; ++group)
     dot_rows_with_keys<tile.dot_rows, Stored, Paired>(dots, group * tile.dot_rows, k, prefetcher);
+  if (pairs > 0) dot_rows_with_keys<rows_in_a_pair, Stored, Paired>(dots, dots.rows - 2, k, prefetcher);
   for (Index row = dots.rows - singles; row < dots.rows; ++row)
     dot_rows_with_keys<1, Stored, Paired>(dots, row, k, prefetcher);
 }
@@ -131,11 +133,16 @@ ATTILE_NOINLINE void weigh_rows(const Weighing<Real>& of, Index first_row, Index
   const Real* weights = of.weights + first_row * tile_keys + run.keys.begin / keys;
   Index left = (run.keys.size() - 1) / keys;  // steps after this one
   constexpr Index steps = weigh_steps_for_a_tick<Rows, Real, Stored, Paired>;
-  const Index timely = stream.pace != 0 || prefetcher.has_rows() ? steps - 1 : -1;  // `left` has these bits at a tick
+  const Index untimely = stream.pace != 0 || prefetcher.has_rows() ? steps - 1 : -1;  // the bits of `left`, likewise
   const Index step = run.step, last_step = run.keys.size() % keys == 0 ? step : 0;
   for (const std::byte* v = run.first;; v = detail::in_register(v + keys * step), ++weights) {
-    if ((left & timely) == timely)
-      stream.pace != 0 ? stream.tick<tile.streams>() : prefetcher.request_rows(steps * keys);
+    if ((left & untimely) == 0) {
+      if (stream.pace != 0) {
+        stream.tick<tile.streams>();
+      } else {
+        prefetcher.request_rows(steps * keys);
+      }
+    }
     Vec<Real> values[vectors];
     ATTILE_UNROLL
     for (Index i = 0; i < vectors; i += keys) {
@@ -172,7 +179,7 @@ Index weigh_passes(Index dim) {
 template <Index Rows, class Real, class Stored, bool Paired>
 Index weigh_ticks(Index dim, const KeyRun& v) {
   const Index steps = detail::ceil_div(v.keys.size(), Paired ? 2 : 1);
-  return weigh_passes<Rows, Real>(dim) * (steps / weigh_steps_for_a_tick<Rows, Real, Stored, Paired>);
+  return weigh_passes<Rows, Real>(dim) * detail::ceil_div(steps, weigh_steps_for_a_tick<Rows, Real, Stored, Paired>);
 }
 
 template <Index Rows, class Stored, bool Paired, class Real>
