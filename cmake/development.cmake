@@ -10,7 +10,8 @@ set(ATTILE_PYTHON "" CACHE FILEPATH "A Python with onnx, torch and safetensors; 
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_EXTENSIONS OFF)
-set_target_properties(attile_compiled PROPERTIES CXX_EXTENSIONS OFF)
+# Every test waits for the kernels, so a unity build cuts them into several files, for several cores.
+set_target_properties(attile_compiled PROPERTIES CXX_EXTENSIONS OFF UNITY_BUILD_BATCH_SIZE 4)
 
 set(warnings -Wall -Wextra -Wpedantic -Wconversion -Wshadow $<$<BOOL:${ATTILE_WERROR}>:-Werror>)
 target_compile_options(attile_compiled PRIVATE ${warnings})

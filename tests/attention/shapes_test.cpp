@@ -24,7 +24,7 @@ TEST(Shapes, EachWayToGroupAFewRows) {
 // Their scores fill a whole vector of rows, over more keys than the scratch has to spare.
 TEST(Shapes, WeightsOfAFewRowsInLanes) {
   const auto q = randn<float>({2, 5, 2}, 1), k = randn<float>({2, 100'000, 2}, 2);
-  const auto expected = reference::attention_weights(Tensor<double, 3>(q), Tensor<double, 3>(k));
+  const auto expected = reference::attention_weights(Tensor<double, 3>(view_of(q)), Tensor<double, 3>(view_of(k)));
   for_each_backend([&] { EXPECT_TRUE(is_close(attention_weights(q, k), expected)); });
 }
 
