@@ -11,6 +11,11 @@ full=${ATTILE_FULL:-0} # 1 under ./dev test all
 
 say() { printf '== %s\n' "$*" >&2; }
 
+# For a check that CI has no time for.
+only_in_full_or_by_name() {
+  ((full || ${ATTILE_NAMED:-1})) || { say "SKIPPED: it runs in ./dev test all, or when it is named" && exit; }
+}
+
 # Set-up
 
 system_packages() {

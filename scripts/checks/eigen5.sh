@@ -3,6 +3,7 @@
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/../common.sh"
 
+only_in_full_or_by_name
 if ! has_micromamba; then
   say "SKIPPED: Eigen 5 comes from conda-forge, and micromamba is not installed"
   exit

@@ -3,6 +3,7 @@
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/../common.sh"
 
+only_in_full_or_by_name
 test_packages libopenmpi-dev
 configure test -DATTILE_MPI=ON
 build test headers_alone

@@ -139,6 +139,7 @@ TEST(GradientMemory, IsLinearInTheTokensWhateverTheThreads) {
       step.options.executor = &executor;
       return step.cold_bytes();
     };
+    bytes_for(48);  // the process's first thread allocates a little more
     // For each token: three rows of 16 sums, 16 lines of the bias's gradient, the saved state and the sink's term.
     constexpr Index more = 256 * 48;  // whole panels on every instruction set
     EXPECT_LE((bytes_for(2 * more) - bytes_for(more)) / more, 4 * (3 * 16 + 2 * 16 + 3)) << threads << " threads";

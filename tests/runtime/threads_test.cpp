@@ -64,10 +64,10 @@ TEST(Threads, CallsFromInsideAHostsPool) {
 TEST(Threads, CallsFromInsideAScoreRule) {
   const Workloads work;
   const Workload& outer = work.many;
+  // A rule is inlined whole, for each instruction set, which a std::function stops.
+  const std::function<void()> inner = [&] { EXPECT_TRUE(work.are_right()); };
   const auto calls_back = [&](float score, int, int, int i, int j) {
-    if (i == 100 && j == 3) {
-      EXPECT_TRUE(work.are_right());
-    }
+    if (i == 100 && j == 3) inner();
     return score;
   };
   EXPECT_TRUE(
