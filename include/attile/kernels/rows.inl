@@ -84,7 +84,9 @@ ATTILE_INLINE void write_dense_rows(const Real* from, Index from_step, const Rea
   for (Index row = 0; row < count; ++row, from += from_step) {
     T* target = reinterpret_cast<T*>(starts[row]);
     const Real factor = factors[row];
-    for (Index i = 0; i < columns; i += lanes<Real>) store(target + i, load(from + i) * factor, columns - i);
+    Index i = 0;
+    for (; i + lanes<Real> <= columns; i += lanes<Real>) store(target + i, load(from + i) * factor);
+    if (i < columns) store(target + i, load(from + i) * factor, columns - i);
   }
 }
 

@@ -7,13 +7,13 @@ template <class Real, bool Paired>
 inline constexpr Index load_elements = Paired ? 2 * lanes<Real> : lanes<Real>;
 
 /// For a loop with so many loads in a step; a power of two. A loop that waits on memory gains by asking for each line
-/// again, and one that waits on arithmetic loses. So up to two rows tick in every step. More rows ask twice for each
-/// line, or only once if they also widen a half type.
+/// again, and one that waits on arithmetic loses. So up to two rows ask up to four times. More rows ask twice, or only
+/// once if they also widen a half type.
 template <Index Rows, class Real, class Stored, bool Paired>
 constexpr Index steps_for_a_tick(Index loads) {
-  const Index requests = sizeof(Stored) == 2 ? 1 : 2;
+  const Index requests = Rows <= 2 ? 4 : sizeof(Stored) == 2 ? 1 : 2;
   const Index bytes = loads * load_elements<Real, Paired> * Index{sizeof(Stored)};
-  return Rows <= 2 ? 1 : std::max<Index>(RowPrefetcher::tick_bytes / (requests * bytes), 1);
+  return std::max<Index>(RowPrefetcher::tick_bytes / (requests * bytes), 1);
 }
 
 /// At most `count` elements: widened, or as they are if Paired.
