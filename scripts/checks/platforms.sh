@@ -45,7 +45,7 @@ old_libcxx() {
   run_tour libcxx
 }
 
-# Microsoft's headers cannot be had here, so MinGW's stand in. The language mode, macros and ABI are clang-cl's.
+# Microsoft's headers are in no package, so MinGW's stand in. The language mode, macros and ABI are clang-cl's.
 microsoft_abi() {
   local library=(/usr/lib/gcc/x86_64-w64-mingw32/*-posix/include/c++)
   build_tour microsoft clang++ -c --target=x86_64-pc-windows-msvc -fms-compatibility-version=19.30 \

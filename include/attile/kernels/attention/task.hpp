@@ -86,7 +86,7 @@ struct Job {
 class RowLayout {
  public:
   static constexpr Index max_few_rows = 14;
-  /// So many never go into lanes, whatever the dim.
+  /// So many go into lanes only if all must, whatever the dim.
   static constexpr Index always_few_rows = 4;
 
   RowLayout() = default;
