@@ -40,7 +40,7 @@ def rope(x: Tensor) -> Ways:
 
 
 def has_onednn(dtype: torch.dtype) -> bool:
-    return dtype == torch.float32 or (dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported())
+    return dtype == torch.float32 or (dtype == torch.bfloat16 and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported()))
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor) -> Ways:

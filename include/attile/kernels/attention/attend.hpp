@@ -67,7 +67,7 @@ ATTILE_NOINLINE void attend(const Job& job, const Task<Real>& task, const Loops<
   FewQueries<Real> few(context);
   const bool has_many = context.lane_rows > 0, has_few = !few.rows().empty();
   const RowList q = context.rows.in(job.q, task.sequence->queries);
-  if (has_many) many.read_queries(q);
+  many.read_queries(q);
   if (has_few) few.read_queries(q);
 
   const Index rows = context.rows.count;
